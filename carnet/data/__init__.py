@@ -1,0 +1,1 @@
+"""Captions, images and features, from files to batches."""

@@ -1,0 +1,70 @@
+"""Reading users' files, and writing files that appear whole or not at all."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import platformdirs
+
+from carnet.errors import CarnetError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def cache_root() -> Path:
+    return Path(
+        os.environ.get("CARNET_CACHE") or platformdirs.user_cache_dir("carnet")
+    ).expanduser()
+
+
+def read_text(path: Path, encoding: str = "utf-8", advice: str = "Save it as UTF-8.") -> str:
+    """The file's text, without a byte-order mark and with every line ending as a line feed."""
+    try:
+        return path.read_text(encoding).removeprefix("\ufeff")
+    except OSError as error:
+        raise CarnetError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise CarnetError(f"{path}, line {line}: not {encoding} text. {advice}") from error
+
+
+def parse_json(text: str, path: Path) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise CarnetError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.") from error
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """A file that replaces `path` once it is whole and on disk."""
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise CarnetError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode(errors="backslashreplace"))  # file names may hold stray bytes
+
+
+def write_json(path: Path, content: object) -> None:
+    write_text(path, json.dumps(content, ensure_ascii=False, indent=1) + "\n")
