@@ -1,0 +1,171 @@
+"""Finding image files, and decoding them to the picture that a viewer shows."""
+
+import glob
+import io
+import itertools
+import os
+import stat
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from carnet.errors import CarnetError, require
+
+MAX_PIXELS = 150_000_000
+TOO_LARGE = f"too large (the limit is {MAX_PIXELS:,} pixels)"
+# EPS runs Ghostscript and IPTC can wrap it. Pillow recognises the others but has no decoder.
+REFUSED_FORMATS = {"EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF"}
+
+
+def open_image(source: Path | Image.Image, at_least: int | None = None) -> Image.Image:
+    """A new, upright sRGB image with no metadata. Transparent parts are white.
+
+    With `at_least`, a JPEG file may be decoded at 1/2, 1/4 or 1/8 of its size, as long as both
+    sides keep that many pixels. Errors read "PATH: CAUSE."
+    """
+    try:
+        with quiet_pillow():
+            if isinstance(source, Image.Image):
+                return _as_shown(source)
+            status = source.stat()
+            require(stat.S_ISREG(status.st_mode), "not a file")
+            require(status.st_size, "empty file")
+            with source.open("rb") as file:
+                return _as_shown(Image.open(file), at_least)
+    except Exception as error:  # decoders meet damaged data with every kind of exception
+        name = "The image" if isinstance(source, Image.Image) else source
+        raise CarnetError(f"{name}: {_cause(error)}.") from error
+
+
+@contextmanager
+def quiet_pillow() -> Iterator[None]:
+    """Silence Pillow about odd metadata, and about sizes that `MAX_PIXELS` allows.
+
+    Warning filters are shared by all threads, so enter this around a thread pool as well.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"PIL\.")
+        yield
+
+
+def _cause(error: Exception) -> str:
+    match error:
+        case CarnetError():
+            return str(error)
+        case FileNotFoundError():
+            return "missing file"
+        case Image.DecompressionBombError():
+            return TOO_LARGE
+        case UnidentifiedImageError():
+            return "not an image in a known format, or its header is damaged"
+        case OSError(strerror=str(reason)):
+            return f"unreadable ({reason})"
+    return f"truncated or damaged ({error})"
+
+
+def _as_shown(image: Image.Image, at_least: int | None = None) -> Image.Image:
+    require(image.format not in REFUSED_FORMATS, f"{image.format} is not a supported format")
+    require(image.width * image.height <= MAX_PIXELS, TOO_LARGE)
+    require(image.width and image.height, "empty picture")
+    if at_least:
+        image.draft(None, (at_least, at_least))
+    image.load()
+    shown = _to_rgb(image)
+    shown.info = {}
+    with suppress(Exception):  # a viewer ignores damaged EXIF data
+        orientation = ExifTags.Base.Orientation
+        shown.getexif()[orientation] = image.getexif()[orientation]
+    ImageOps.exif_transpose(shown, in_place=True)
+    return shown
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode[0] in "IF":  # Pillow's own conversion clips these at 255
+        return _to_eight_bits(image).convert("RGB")
+    profile = image.info.get("icc_profile")
+    if not image.has_transparency_data:
+        return _to_srgb(image, profile)
+    colour = image.convert("LA" if image.mode in ("L", "LA", "La") else "RGBA")
+    shown = Image.new("RGB", image.size, "white")
+    shown.paste(_to_srgb(colour, profile), mask=colour.getchannel("A"))
+    return shown
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    values = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
+    black, white = min(float(values.min()), 0), float(values.max())
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        white = 65535
+    elif black == 0:  # no stated range: take a usual one, unless it leaves the picture black
+        usual = (top for top in (255, 65535) if top / 16 < white <= top)
+        white = next(usual, max(white, 1))
+    if "transparency" in image.info:
+        values[values == image.info["transparency"]] = white
+    values -= black
+    values *= 255 / (white - black or 1)
+    return Image.fromarray(values.round().astype(np.uint8))
+
+
+def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    mode = {"L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
+    transform = _srgb_transform(profile, mode) if profile else None
+    return transform.apply(image.convert(mode)) if transform else image.convert("RGB")
+
+
+@lru_cache(maxsize=32)
+def _srgb_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for a profile that is damaged, or that is sRGB already, as most are."""
+    try:
+        srgb = ImageCms.createProfile("sRGB")
+        transform = ImageCms.buildTransform(io.BytesIO(profile), srgb, mode, "RGB")
+    except ImageCms.PyCMSError:
+        return None
+    colours = np.array([list(itertools.product(range(0, 256, 51), repeat=3))], np.uint8)
+    probe = Image.fromarray(colours).convert(mode)
+    change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))
+    return transform if np.abs(change).max() > 2 else None
+
+
+def find_images(pattern: str) -> list[Path]:
+    """The file that `pattern` names, or the images under a folder or matching a glob, sorted."""
+    require(pattern, "The image path is empty. Give a file, a folder or a glob.")
+    pattern = os.path.expanduser(pattern)  # noqa: PTH111 (Path's raises on a name like ~a.jpg)
+    if os.path.lexists(pattern):
+        matches = [Path(pattern)]
+        if not matches[0].is_dir():
+            return matches
+    else:
+        matches = list(map(Path, glob.glob(pattern, recursive=True)))  # noqa: PTH207 (absolute)
+        matches = [path for path in matches if "__MACOSX" not in path.parts]
+        require(matches, f"{pattern}: no such file or folder, and nothing matches it as a glob.")
+    visited: set[Path] = set()
+    found = {image for path in sorted(matches) for image in _images_under(path, visited)}
+    require(found, f"{pattern} holds no image files (.jpg, .png, .webp and so on).")
+    return sorted(found)
+
+
+def _images_under(path: Path, visited: set[Path]) -> Iterator[Path]:
+    if not path.is_dir():
+        if path.suffix.lower() in _image_suffixes():
+            yield path
+    elif path.resolve() not in visited:  # links may lead in a circle
+        visited.add(path.resolve())
+        try:
+            for child in sorted(path.iterdir()):
+                if not child.name.startswith(".") and child.name != "__MACOSX":
+                    yield from _images_under(child, visited)
+        except OSError as error:
+            raise CarnetError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+@cache
+def _image_suffixes() -> set[str]:
+    formats = Image.registered_extensions()
+    readable = Image.OPEN.keys() - REFUSED_FORMATS | {"MPO"}
+    # HEIC needs a plug-in, but a phone's photos should be reported, not passed over in silence.
+    return {suffix for suffix in formats if formats[suffix] in readable} | {".heic", ".heif"}
