@@ -1,0 +1,84 @@
+"""Finding a data set's files under its root, and loading them."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from carnet.errors import CarnetError, require
+from carnet.files import parse_json, read_text
+
+# What the published archives unpack to. They nest: Kaggle's Flickr30k repeats one name three times.
+USUAL_FOLDERS = (
+    "images",
+    "Images",
+    "annotations",
+    "Flickr8k_text",
+    "Flickr8k_Dataset",
+    "Flicker8k_Dataset",
+    "flickr30k_images",
+    "flickr30k-images",
+    "flickr30k",
+)
+MAX_DEPTH = 3
+ENCODING_ADVICE = "Save it as UTF-8, or name its encoding: data.encoding=cp1252, utf-16, ..."
+
+
+def find_folder(root: Path, names: Sequence[str]) -> Path | None:
+    """The folder, `root` or a usual one below it, that has one of `names`. Earlier names win."""
+    folders = list(_usual_folders(root, MAX_DEPTH))
+    return next((f for name in names for f in folders if os.access(f / name, os.F_OK)), None)
+
+
+def find_file(root: Path, names: Sequence[str]) -> Path | None:
+    return next((folder / name for name in names if (folder := find_folder(root, [name]))), None)
+
+
+def require_file(root: Path, names: Sequence[str]) -> Path:
+    if path := find_file(root, names):
+        return path
+    fault = f"has no {' or '.join(names)}" if os.access(root, os.F_OK) else "does not exist"
+    raise CarnetError(f"{root} {fault}. Set data.root to the folder that holds the data set.")
+
+
+def _usual_folders(folder: Path, depth: int) -> Iterator[Path]:
+    if os.access(folder, os.F_OK):
+        yield folder
+        for name in USUAL_FOLDERS if depth else ():
+            yield from _usual_folders(folder / name, depth - 1)
+
+
+def load_text(path: Path, encoding: str) -> str:
+    try:
+        text = read_text(path, encoding, ENCODING_ADVICE)
+    except LookupError as error:
+        raise CarnetError(f"data.encoding={encoding} is not known. {ENCODING_ADVICE}") from error
+    except UnicodeError as error:  # a codec that gives no position
+        raise CarnetError(f"{path}: not {encoding} text. {ENCODING_ADVICE}") from error
+    # UTF-16 without a byte-order mark can be valid UTF-8, with a NUL beside every letter.
+    require("\0" not in text, f"{path}: not {encoding} text. {ENCODING_ADVICE}")
+    return text
+
+
+def load_json(path: Path, encoding: str) -> Any:
+    return parse_json(load_text(path, encoding), path)
+
+
+def objects_in(content: object, path: Path, key: str | None = None) -> list[dict[str, Any]]:
+    """The list of objects that a JSON file is, or has under `key`.
+
+    An entry of another type comes back empty, to be reported like any entry that lacks its fields.
+    """
+    if key is not None:
+        content = content.get(key) if isinstance(content, dict) else None
+    if not isinstance(content, list):
+        expected = f'an object with a list called "{key}"' if key else "a list"
+        raise CarnetError(f"{path}: expected {expected}. Check that data= names its layout.")
+    return [entry if isinstance(entry, dict) else {} for entry in content]
+
+
+def as_id(value: object) -> int | str | None:
+    """`value` if it can name an image."""
+    if isinstance(value, str):
+        return value.strip() or None
+    return value if type(value) is int else None

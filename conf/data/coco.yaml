@@ -1,0 +1,7 @@
+defaults: [common, _self_]
+
+name: coco
+root: dataset  # annotations/, train2017/ and val2017/, or the same for 2014
+year: null  # 2014 or 2017; null takes the latest under root
+download: false  # fetch the official archives (about 20 GB) into root, unless the data is there
+splits: [0.9, 0.05, 0.05]  # train is COCO's own; its val goes half to val and half to test
