@@ -1,0 +1,68 @@
+"""Every score that needs no Java, for a corpus with one candidate an image."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from carnet.errors import require
+from carnet.metrics.accuracy import accuracy
+from carnet.metrics.bleu import bleu, bleu_counts
+from carnet.metrics.cider import DocumentFrequencies, cider
+from carnet.metrics.ngrams import Captions, find_overlaps
+from carnet.metrics.rouge import rouge_l
+from carnet.metrics.words import is_word
+
+_BLEU_KEYS = ("bleu1", "bleu2", "bleu3", "bleu4")
+SCORE_KEYS = ("accuracy", *_BLEU_KEYS, "rouge_l", "cider")
+
+
+@dataclass(frozen=True, eq=False)
+class ImageScores:
+    per_image: dict[str, np.ndarray]  # accuracy, rouge_l and cider, each [images]
+    bleu_counts: np.ndarray  # [images, counts]: corpus BLEU is not a mean over images
+
+    def corpus(self, weights: np.ndarray | None = None) -> dict[str, float]:
+        """The scores of all the images, each counted `weights` times, on coco-caption's scale.
+
+        One image has no CIDEr, which weighs an n-gram by the other images that lack it.
+        Those weights are always the whole corpus's.
+        """
+        images = len(self.bleu_counts)
+        weights = np.ones(images) if weights is None else np.asarray(weights, float)
+        scores = {key: weights @ values / weights.sum() for key, values in self.per_image.items()}
+        scores.update(zip(_BLEU_KEYS, bleu(weights @ self.bleu_counts), strict=True))
+        return {key: float(scores[key]) for key in SCORE_KEYS if key != "cider" or images > 1}
+
+
+def score_images(
+    candidates: Sequence[Sequence[str]], references: Sequence[Sequence[Sequence[str]]]
+) -> ImageScores:
+    """Scores each image's candidate against that image's references. Captions are token lists."""
+    require_corpus(candidates, references)
+    ids: dict[str, int] = defaultdict(itertools.count().__next__)
+    overlaps = find_overlaps(
+        Captions.pack([[candidate] for candidate in candidates], ids.__getitem__),
+        Captions.pack(references, ids.__getitem__),
+    )
+    non_words = np.array([ids[token] for token in ids if not is_word(token)], np.int64)
+    frequencies = DocumentFrequencies.from_tables([overlap.references for overlap in overlaps])
+    per_image = {
+        "accuracy": accuracy(overlaps[0], non_words),
+        "rouge_l": np.fromiter(map(rouge_l, candidates, references), float),
+        "cider": cider(overlaps, frequencies),
+    }
+    return ImageScores(per_image, bleu_counts(overlaps))
+
+
+def require_corpus(
+    candidates: Sequence[Sequence[str]], references: Sequence[Sequence[Sequence[str]]]
+) -> None:
+    require(len(candidates), "There are no captions to score.")
+    require(
+        len(candidates) == len(references),
+        f"There are captions for {len(candidates)} images but references for {len(references)}.",
+    )
+    require(all(map(len, references)), "Every image needs at least one reference to be scored.")
