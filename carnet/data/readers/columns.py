@@ -17,7 +17,7 @@ USUAL_CAPTION = (
 )
 USUAL_ID = ("imageid", "imgid")  # a bare "id" is as often the row's
 USUAL_SPLIT = ("split", "subset", "set", "partition")
-USUAL_COUNTER = ("commentnumber", "captionnumber", "captionid", "index", "id", "")
+USUAL_COUNTER = ("commentnumber", "captionnumber", "captionid", "index", "id", "unnamed0", "")
 
 HOW_TO_NAME = (
     "Call them image and caption, or with data=table name them: "

@@ -18,7 +18,8 @@ from carnet.errors import CarnetError
 DELIMITERS = ",\t;|"
 HEADER_WITHIN = 100  # lines
 IMAGE_NAME = re.compile(r'\.(jpe?g|jfif|png|gif|bmp|webp|avif|tiff?|p[bgp]m)[" ]*$', re.IGNORECASE)
-TOKEN_LINE = re.compile(r"[^\t#]+#\d+\t")  # Flickr's headerless "name.jpg#0<tab>caption"
+TOKEN_LINE = re.compile(r'[^#]+\.\w+#\d+[" ]*([,\t;|])')  # Flickr's "name.jpg#0<tab>caption"
+TOKEN_COLUMNS = Columns(0, (1,), image_id=None, split=None, counters=(), passed_over=())
 QUOTED = re.compile(r'\s*"((?:[^"]|"")*)"\s*')
 NUMBER_THEN_TEXT = re.compile(r"\s*(\d+)\s+(\S.*)")
 
@@ -45,17 +46,19 @@ class Table:
         index = self.start
         while index < len(self.lines):
             row, span = self._quoted_row(index) or (self._plain_row(index), 1)
-            if row.cells is None or ("".join(row.cells).strip() and not self._is_header(row.cells)):
+            if row.cells and self.is_token_file:
+                row.cells[0] = re.sub(r"#\d+\s*$", "", row.cells[0])
+            if row.cells is None or self._holds_data(row.cells):
                 yield row
             index += span
 
-    def _is_header(self, cells: list[str]) -> bool:
-        """Files that were joined end to end repeat it."""
-        return tuple(cells) == self.header
+    def _holds_data(self, cells: list[str]) -> bool:
+        """Not an empty row, nor the header again, as in files that were joined end to end."""
+        return bool("".join(cells).strip()) and tuple(cells) != self.header
 
     def _quoted_row(self, index: int) -> tuple[Row, int] | None:
         """The row that starts here and the lines that it spans, if it is well-formed quoted CSV."""
-        if self.is_token_file or not self._opening_quote.search(self.lines[index]):
+        if not self._opening_quote.search(self.lines[index]):
             return None
         following = (self.lines[i] + "\n" for i in range(index, len(self.lines)))
         reader = csv.reader(
@@ -66,17 +69,20 @@ class Table:
         except csv.Error:
             return None
         span, width = reader.line_num, len(self.header)
-        if "".join(cells[width:]).strip() or (span > 1 and self._swallows(cells, index, span)):
+        row, surplus = (cells + [""] * width)[:width], "".join(cells[width:]).strip()
+        if surplus or (span > 1 and self._swallows(row, self.lines[index : index + span])):
             return None
-        return Row(index + 1, (cells + [""] * width)[:width]), span
+        return Row(index + 1, row), span
 
-    def _swallows(self, cells: list[str], index: int, span: int) -> bool:
-        """Whether a quote was left open, and closed by chance in a later row."""
-        named_by_file = any(IMAGE_NAME.search(cell) for cell in cells)
-        rows = [self._plain_row(i).cells for i in range(index, index + span)]
-        names = [row[self.columns.image].strip() for row in rows if row and all(row[:2])]
-        looks_like_name = IMAGE_NAME.search if named_by_file else re.compile(r"\S+").fullmatch
-        return sum(1 for name in names if looks_like_name(name)) > 1
+    def _swallows(self, row: list[str], lines: list[str]) -> bool:
+        """Whether a quote was left open and closed by chance: several lines name an image."""
+        image, caption = self.columns.image, self.columns.captions[0]
+        # Count from the end that the caption's own delimiters cannot shift.
+        position = image if image < caption else image - len(self.header)
+        enough = max(2, position + 1, -position)
+        cut = [line.split(self.delimiter) for line in lines]
+        names = [cells[position] for cells in cut if len(cells) >= enough]
+        return [_kind_of_name(name) for name in names].count(_kind_of_name(row[image])) > 1
 
     def _plain_row(self, index: int) -> Row:
         """The line cut at every delimiter, and mended where only one reading makes sense."""
@@ -92,11 +98,9 @@ class Table:
             remark += f": read the extra {self.delimiter!r} as part of the caption"
         cells += [""] * (width - len(cells))
         remark = remark or self._part_number_from_caption(cells) or self._suspect_cut(cells)
-        if self.is_token_file:
-            cells[0] = re.sub(r"#\d+\s*$", "", cells[0])
-        elif self._opening_quote.search(self.lines[index]):
+        if self._opening_quote.search(self.lines[index]):
             cells = [_unquote(cell) for cell in cells]
-            if any(cell.lstrip().startswith('"') for cell in cells):
+            if not self.is_token_file and any(cell.lstrip().startswith('"') for cell in cells):
                 remark = "a quotation mark does not enclose its cell: read it as text"
         return Row(index + 1, cells, remark)
 
@@ -124,7 +128,9 @@ class Table:
         """A comma in a caption leaves no surplus cell if the row also omits its last column."""
         for caption in self.columns.captions if self._is_csv else ():
             spaced = [cell.startswith(" ") for cell in cells[caption : caption + 2]]
-            if spaced == [False, True] and (rest := cells[caption + 1].strip()):
+            checked_elsewhere = caption + 1 in (self.columns.image, self.columns.split)
+            if spaced == [False, True] and not checked_elsewhere and cells[caption + 1].strip():
+                rest = cells[caption + 1].strip()
                 return f"if {rest!r:.40} belongs to the caption before it, quote that caption"
         return None
 
@@ -144,9 +150,18 @@ class Table:
     @cached_property
     def _padding(self) -> int:
         """How many surplus cells every row has, as when a writer ends each with the delimiter."""
-        counts = (line.count(self.delimiter) + 1 for line in self.lines[self.start :])
+        unquoted = (line for line in self.lines[self.start :] if '"' not in line)
+        counts = (line.count(self.delimiter) + 1 for line in unquoted)
         surpluses = (count - len(self.header) for count in counts if count >= len(self.header))
         return min(surpluses, default=0)
+
+
+def _kind_of_name(cell: str) -> object:
+    """Tells a file name, an id with digits, a single word and prose apart."""
+    return bool(IMAGE_NAME.search(cell)) or (
+        bool(re.search(r"\d", cell)),
+        min(len(cell.split()), 2),
+    )
 
 
 def _unquote(cell: str) -> str:
@@ -158,9 +173,8 @@ def parse_table(text: str, path: Path, names: ColumnNames) -> Table:
     """Find the header, below any title, and with it the delimiter."""
     lines = text.split("\n")  # splitlines would also break at U+2028 and form feeds
     for index, line in enumerate(lines[:HEADER_WITHIN]):
-        if TOKEN_LINE.match(line):
-            columns = Columns(0, (1,), None, None, (), ())
-            return Table(lines, index, "\t", ("image", "caption"), columns, is_token_file=True)
+        if token := TOKEN_LINE.match(line):
+            return Table(lines, index, token[1], ("", ""), TOKEN_COLUMNS, is_token_file=True)
         for delimiter in DELIMITERS:
             cells = line.rstrip(f" {delimiter}").split(delimiter)
             header = tuple(_unquote(cell) for cell in cells)

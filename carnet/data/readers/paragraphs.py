@@ -5,7 +5,7 @@ from pathlib import Path
 from carnet.data.readers.collector import Collector
 from carnet.data.readers.sources import as_id, find_folder, load_json, objects_in, require_file
 from carnet.data.records import SPLITS, Annotations
-from carnet.errors import CarnetError
+from carnet.errors import require
 
 PARAGRAPHS_FILE = "paragraphs_v1.json"
 GENOME_FOLDERS = ("VG_100K", "VG_100K_2")  # what Visual Genome's two image archives unpack to
@@ -42,6 +42,6 @@ def _as_number(value: object) -> int | None:
 def _read_ids(root: Path, split: str, encoding: str) -> list[int]:
     path = require_file(root, [f"{split}_split.json"])
     content = load_json(path, encoding)
-    if not isinstance(content, list) or any(_as_number(value) is None for value in content):
-        raise CarnetError(f"{path}: expected a list of image ids, such as [12, 345].")
-    return [int(value) for value in content]
+    ids = [_as_number(value) for value in content] if isinstance(content, list) else [None]
+    require(None not in ids, f"{path}: expected a list of image ids, such as [12, 345].")
+    return [image_id for image_id in ids if image_id is not None]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from carnet.errors import CarnetError, require
+from carnet.errors import CarnetError
 from carnet.files import parse_json, read_text
 
 # What the published archives unpack to. They nest: Kaggle's Flickr30k repeats one name three times.
@@ -26,7 +26,7 @@ ENCODING_ADVICE = "Save it as UTF-8, or name its encoding: data.encoding=cp1252,
 
 def find_folder(root: Path, names: Sequence[str]) -> Path | None:
     """The folder, `root` or a usual one below it, that has one of `names`. Earlier names win."""
-    folders = list(_usual_folders(root, MAX_DEPTH))
+    folders = list(usual_folders(root))
     return next((f for name in names for f in folders if os.access(f / name, os.F_OK)), None)
 
 
@@ -41,11 +41,11 @@ def require_file(root: Path, names: Sequence[str]) -> Path:
     raise CarnetError(f"{root} {fault}. Set data.root to the folder that holds the data set.")
 
 
-def _usual_folders(folder: Path, depth: int) -> Iterator[Path]:
+def usual_folders(folder: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
     if os.access(folder, os.F_OK):
         yield folder
         for name in USUAL_FOLDERS if depth else ():
-            yield from _usual_folders(folder / name, depth - 1)
+            yield from usual_folders(folder / name, depth - 1)
 
 
 def load_text(path: Path, encoding: str) -> str:
@@ -56,7 +56,9 @@ def load_text(path: Path, encoding: str) -> str:
     except UnicodeError as error:  # a codec that gives no position
         raise CarnetError(f"{path}: not {encoding} text. {ENCODING_ADVICE}") from error
     # UTF-16 without a byte-order mark can be valid UTF-8, with a NUL beside every letter.
-    require("\0" not in text, f"{path}: not {encoding} text. {ENCODING_ADVICE}")
+    if (position := text.find("\0")) >= 0:
+        line = text.count("\n", 0, position) + 1
+        raise CarnetError(f"{path}, line {line}: a NUL is not {encoding} text. {ENCODING_ADVICE}")
     return text
 
 
@@ -81,4 +83,6 @@ def as_id(value: object) -> int | str | None:
     """`value` if it can name an image."""
     if isinstance(value, str):
         return value.strip() or None
+    if isinstance(value, float) and value.is_integer():  # pandas writes 12 as 12.0
+        return int(value)
     return value if type(value) is int else None
