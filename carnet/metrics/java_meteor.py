@@ -44,7 +44,7 @@ def _find_jar() -> Path:
     for folder in (package and package.submodule_search_locations) or ():
         if (jar := Path(folder, "meteor", "meteor-1.5.jar")).is_file():
             return jar
-    raise CarnetError('METEOR needs the package pycocoevalcap: pip install "pycocoevalcap>=1.2".')
+    raise CarnetError("METEOR needs carnet's `meteor` extra: pip install pycocoevalcap")
 
 
 def _find_java() -> str:

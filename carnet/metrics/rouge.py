@@ -28,7 +28,7 @@ def _longest_common_subsequence(places: dict[str, int], length: int, other: Sequ
     """Its length. `places` has a bit for each place where the first sequence has a token.
 
     One integer holds a whole row of the usual table, with a 0 bit where the row steps up, so a
-    row costs a few operations whatever its length (Hyyrö, 2004).
+    row costs a few operations whatever its length.
     """
     row = every_place = (1 << length) - 1
     for matches in filter(None, map(places.get, other)):

@@ -80,6 +80,7 @@ _RULES = [
         rf"{_ASCII_PART}(?:/{_ASCII_PART}){{1,2}}",  # black/white
         rf"[A-Za-z0-9][A-Za-z0-9.,]{{0,40}}+(?:-(?:[A-Za-z]\.{_ACRONYM}|[A-Za-z0-9]+))+",  # 1.5-ton
         r"[-+]?(?:\d*+(?:[.:,]\d+)+|\d+)",
+        r"\d{1,4}-\d{1,4}/\d{1,4}",  # 5-1/2
         _ACRONYM,
         rf"(?i:{_ABBREVIATIONS}|{_NUMBER_ABBREVIATIONS})\.",
         rf"(?=[A-Z])(?i:{_CAPITAL_ABBREVIATIONS})\.",
@@ -104,7 +105,7 @@ _DROPPED = regex.compile(
     r"""[?!,:;"`\u2013-\u2015\u2018\u2019\u201b-\u201d\u2026«»\u2039\u203a\p{C}]|\.+|''?|-{1,4}"""
     r"|&(?:quot|apos|nbsp);|[\ufe00-\ufe0f]+|(?!\w)[\U00010000-\U0010ffff]"
 )
-_CURLY_CLITIC = regex.compile(f"{_CLITIC}|{_NEGATION}")
+_CONTRACTION = regex.compile(f"{_CLITIC}|{_NEGATION}")
 _FACE_BRACKETS = str.maketrans({bracket: _BRACKET_NAMES[bracket] for bracket in "()"})
 _LONGEST_REMEMBERED = 64
 
@@ -119,7 +120,7 @@ def tokenize(text: str) -> list[str]:
 
 def _split(chunk: str) -> tuple[str, ...]:
     """The tokens of some text without spaces."""
-    chunk = unicodedata.normalize("NFC", chunk.replace("\N{SOFT HYPHEN}", ""))
+    chunk = _compose(chunk.replace("\N{SOFT HYPHEN}", ""))
     tokens: list[str] = []
     position = 0
     while position < len(chunk):
@@ -130,6 +131,12 @@ def _split(chunk: str) -> tuple[str, ...]:
 
 
 _remembered = functools.lru_cache(maxsize=1 << 17)(_split)
+
+
+def _compose(text: str, piece: int = 1000) -> str:
+    """NFC, so that "café" has one spelling. In pieces, as it is quadratic in a run of accents."""
+    pieces = (text[start : start + piece] for start in range(0, len(text), piece))
+    return "".join(unicodedata.normalize("NFC", each) for each in pieces)
 
 
 def _next_token(chunk: str, position: int) -> str:
@@ -148,6 +155,6 @@ def _spell(token: str) -> list[str]:
         return [token]
     if _DROPPED.fullmatch(token):
         return []
-    if _CURLY_CLITIC.fullmatch(token):
+    if _CONTRACTION.fullmatch(token):
         return [token.replace("\u2019", "'")]
     return [_RESPELT.get(token) or token.replace("&amp;", "&").translate(_FACE_BRACKETS)]
