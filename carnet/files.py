@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import platformdirs
 
-from carnet.errors import CarnetError
+from carnet.errors import CarnetError, require
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -19,6 +19,10 @@ def cache_root() -> Path:
     return Path(
         os.environ.get("CARNET_CACHE") or platformdirs.user_cache_dir("carnet")
     ).expanduser()
+
+
+def feature_cache_root() -> Path:
+    return cache_root() / "features"
 
 
 def read_text(path: Path, encoding: str = "utf-8", advice: str = "Save it as UTF-8.") -> str:
@@ -41,6 +45,19 @@ def parse_json(text: str, path: Path) -> Any:
 
 def read_json(path: Path) -> Any:
     return parse_json(read_text(path), path)
+
+
+def require_output(name: object, suffix: str, *inputs: object) -> Path | None:
+    """An output path, checked before the work that fills it. It must not replace an input."""
+    if name is None:
+        return None
+    path = Path(str(name)).expanduser()
+    require(not path.is_dir(), f"{path} is a folder. Name a {suffix} file to write.")
+    # Another suffix is allowed, but not over a file that may be a photo or a checkpoint.
+    require(path.suffix.lower() == suffix or not path.exists(), f"{path} is not a {suffix} file.")
+    read = [Path(str(each)).resolve() for each in inputs if each]
+    require(path.resolve() not in read, f"{path} is also an input, and would be overwritten.")
+    return path
 
 
 @contextmanager

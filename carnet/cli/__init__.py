@@ -1,0 +1,38 @@
+"""The `carnet` command."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from carnet.errors import CarnetError, Stopped, stop_on_signals
+
+VERBS = {
+    "train": "train a model, or a sweep of them",
+    "predict": "caption a photo, a folder or a glob",
+    "evaluate": "score a checkpoint, or any system's predictions",
+    "check": "validate a data set, and draw a sample of it",
+    "export": "write a checkpoint for inference alone",
+    "cache": "list or clear the feature cache",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    verb, *overrides = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if verb not in VERBS:
+        asked = verb in ("-h", "--help")
+        lines = [f"  {name:<10}{purpose}" for name, purpose in VERBS.items()]
+        usage = "Usage: carnet VERB [key=value ...], or carnet VERB --help"
+        print(usage, *lines, sep="\n", file=sys.stdout if asked else sys.stderr)
+        return 0 if asked else 2
+
+    from carnet.cli.launch import launch
+
+    try:
+        with stop_on_signals():
+            launch(verb, importlib.import_module(f"carnet.cli.{verb}").run, overrides)
+    except CarnetError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except Stopped as stop:
+        return 128 + stop.signal_number
+    return 0

@@ -1,0 +1,1 @@
+"""Backbones, heads, attention and decoders, in plain PyTorch."""

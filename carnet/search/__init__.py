@@ -1,0 +1,1 @@
+"""One search loop for every decoder: step, constrain, select, reorder."""

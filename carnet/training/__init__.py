@@ -1,0 +1,1 @@
+"""Training, on Lightning. No other package imports it."""

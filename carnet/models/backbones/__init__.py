@@ -1,0 +1,1 @@
+"""Backbones: pixels to raw regions. `base.py` has the contract."""

@@ -1,0 +1,1 @@
+"""Decoders: memory to words. `base.py` has the contract."""

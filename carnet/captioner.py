@@ -1,0 +1,249 @@
+"""Captions for pictures, from a checkpoint. The commands use this too."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import compress, islice
+from pathlib import Path
+from typing import Any, Self, overload
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from carnet.caption import Caption
+from carnet.checkpoint import BACKBONE, Checkpoint, find_checkpoint
+from carnet.data.pixels import in_threads, to_pixels
+from carnet.errors import CarnetError, require
+from carnet.generation import Generator
+from carnet.models.backbones.base import Backbone
+from carnet.models.model import CaptionModel
+from carnet.search.settings import SearchSettings
+from carnet.text.tokenizer import Tokenizer
+from carnet.text.vocabulary import Vocabulary
+from carnet.tokens import FIRST_WORD
+from carnet.types import Features, Hypotheses, Hypothesis, map_tensors
+
+Picture = str | os.PathLike[str] | Image.Image | Tensor | np.ndarray
+BATCH_IMAGES = 32
+RERANKED = 10  # candidates per image that the text tower reads
+
+
+class Captioner:
+    def __init__(self, checkpoints: Sequence[Checkpoint], models: Sequence[CaptionModel]) -> None:
+        first = checkpoints[0]
+        require(
+            all(other.vocabulary == first.vocabulary for other in checkpoints),
+            "The checkpoints of an ensemble must share a vocabulary: train them on the same data.",
+        )
+        self.checkpoints = checkpoints
+        self.models = models
+        self.vocabulary = Vocabulary(first.vocabulary)
+        data = first.config["data"]
+        self.tokenizer = Tokenizer(data["tokenizer"], data["paragraphs"])
+        self.settings = SearchSettings(**first.config["search"])
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path | Sequence[str | Path],
+        device: str | None = None,
+        trust: bool = False,
+    ) -> Self:
+        """From a checkpoint, a run folder or a shipped model's name. Several make an ensemble.
+
+        `trust` consents to importing components that are not part of carnet.
+        """
+        paths = [path] if isinstance(path, str | Path) else path
+        require(paths, "Give at least one checkpoint.")
+        checkpoints = [Checkpoint.load(find_checkpoint(each), trust) for each in paths]
+        return cls(checkpoints, [each.model().to(_device(device)) for each in checkpoints])
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.models[0].decoder.parameters()).device
+
+    @overload
+    def caption(self, images: str | os.PathLike[str] | Image.Image, **search: Any) -> Caption: ...
+    @overload
+    def caption(self, images: Tensor | np.ndarray, **search: Any) -> Any: ...
+    @overload
+    def caption(self, images: Iterable[Picture], **search: Any) -> list[Caption]: ...
+    def caption(self, images: Any, **search: Any) -> Caption | list[Caption]:
+        """A caption for one picture, or a list for several. Keywords are search settings.
+
+        A tensor is [3, H, W] or [H, W, 3], and uint8 or from 0 to 1. One with four axes is a batch.
+        """
+        if isinstance(images, str | os.PathLike | Image.Image) or getattr(images, "ndim", 4) < 4:
+            return next(self.stream([images], **search))
+        return list(self.stream(images, **search))
+
+    def stream(
+        self,
+        images: Iterable[Picture],
+        on_unreadable: Callable[[CarnetError], None] | None = None,
+        **search: Any,
+    ) -> Iterator[Caption]:
+        """Captions as they are made, holding one batch of pictures at a time.
+
+        With `on_unreadable`, a file that cannot be read goes there and is skipped.
+        """
+        generator, remaining = self.generator(**search), map(_as_picture, images)
+        backbones = self._distinct_backbones()
+
+        def load(picture: Path | Image.Image) -> list[Tensor] | None:
+            try:
+                return [to_pixels(picture, each.preprocessing) for each in backbones.values()]
+            except CarnetError as error:
+                if on_unreadable is None:
+                    raise
+                on_unreadable(error)
+                return None
+
+        while pictures := list(islice(remaining, BATCH_IMAGES)):
+            loaded = in_threads(load, pictures)
+            if not (pictures := list(compress(pictures, loaded))):
+                continue
+            pixels = map(torch.stack, zip(*filter(None, loaded), strict=True))
+            features = {
+                key: backbone(own.to(self.device))
+                for (key, backbone), own in zip(backbones.items(), pixels, strict=True)
+            }
+            inputs = [features[_backbone_key(checkpoint)] for checkpoint in self.checkpoints]
+            yield from self.describe(generator, inputs, pictures)
+
+    def generator(self, **search: Any) -> Generator:
+        settings = self.settings.updated(search)
+        first = self.checkpoints[0]
+        require(
+            self.tokenizer.paragraphs or not settings.sentences,
+            "search.sentences needs a model that was trained on paragraphs.",
+        )
+        require(
+            not settings.rerank
+            or (first.config["encoder"].get("name") == "siglip" and not first.tuned),
+            "search.rerank needs a model that was trained on a frozen encoder=siglip.",
+        )
+        decoders = [model.decoder for model in self.models]
+        return Generator(
+            decoders, settings, self.tokenizer.paragraphs, first.document_frequencies()
+        )
+
+    @torch.no_grad()
+    def generate(
+        self,
+        generator: Generator,
+        images: Sequence[Tensor | Features],
+        with_attention: bool = False,
+    ) -> list[Hypothesis]:
+        """The best hypothesis for each image, given each model's input."""
+        images = map_tensors(lambda tensor: tensor.to(self.device), tuple(images))
+        memories = [model.encode(own) for model, own in zip(self.models, images, strict=True)]
+        found = generator(memories, with_attention)
+        require(all(found), "The model gives no caption: its weights are not finite numbers.")
+        if generator.settings.rerank:
+            assert isinstance(images[0], Features)
+            found = self._reranked(found, images[0].pooled, generator.settings.rerank)
+        return [hypotheses[0] for hypotheses in found]
+
+    def text(self, hypothesis: Hypothesis) -> str:
+        return self.tokenizer.join(self.vocabulary.decode(hypothesis.tokens))
+
+    @torch.no_grad()
+    def describe(
+        self,
+        generator: Generator,
+        images: Sequence[Tensor | Features],
+        pictures: Sequence[Path | Image.Image],
+    ) -> list[Caption]:
+        """As `generate`, with all that is needed to draw each caption on its picture."""
+        backbone = self.models[0].backbone
+        features = self.models[0].features(map_tensors(lambda x: x.to(self.device), images[0]))
+        found = self.generate(generator, [features, *images[1:]], with_attention=True)
+        captions = []
+        for index, (best, picture) in enumerate(zip(found, pictures, strict=True)):
+            places = [place for place, token in enumerate(best.tokens) if token >= FIRST_WORD]
+            attention = boxes = None
+            if best.attention is not None and features.regions is not None:
+                attention = best.attention[places, : features.regions.shape[1]].numpy()
+            if features.boxes is not None:
+                boxes = features.boxes[index].float().cpu().numpy()
+            captions.append(
+                Caption(
+                    text=self.text(best),
+                    words=[self.vocabulary.tokens[best.tokens[place]] for place in places],
+                    score=best.score,
+                    cut=best.cut,
+                    attention=attention,
+                    boxes=boxes,
+                    image=picture,
+                    preprocessing=backbone.preprocessing if backbone else None,
+                )
+            )
+        return captions
+
+    def _distinct_backbones(self) -> dict[str, Backbone]:
+        """A backbone that several models share runs once."""
+        backbones = {}
+        for model, checkpoint in zip(self.models, self.checkpoints, strict=True):
+            if model.backbone is None:
+                raise CarnetError(
+                    f"This checkpoint needs {checkpoint.config['encoder']['name']} features, which "
+                    "an outside detector makes, so it cannot caption a photo. evaluate.py runs it "
+                    "on those features. A model trained with encoder=detr needs no outside tool."
+                )
+            backbones[_backbone_key(checkpoint)] = model.backbone
+        return backbones
+
+    @cached_property
+    def _text_tower(self) -> Any:
+        from carnet.models.backbones.siglip_text import SiglipText  # transformers is slow to import
+
+        return SiglipText(self.checkpoints[0].config["encoder"]["weights"]).to(self.device)
+
+    def _reranked(self, found: Hypotheses, pooled: Tensor, weight: float) -> Hypotheses:
+        """Add `weight` times the cosine between the image's and each caption's SigLIP vectors."""
+        reranked = []
+        for hypotheses, image in zip(found, pooled, strict=True):
+            best = hypotheses[:RERANKED]
+            cosines = self._text_tower(list(map(self.text, best)), image).tolist()
+            best = [
+                h._replace(score=h.score + weight * c) for h, c in zip(best, cosines, strict=True)
+            ]
+            reranked.append(sorted(best, key=lambda each: (each.cut, -each.score)))
+        return reranked
+
+
+def _backbone_key(checkpoint: Checkpoint) -> str:
+    own_weights = any(name.startswith(BACKBONE) for name in checkpoint.weights) and id(checkpoint)
+    return repr((checkpoint.config["encoder"], checkpoint.backbone_hash, own_weights))
+
+
+def _device(name: str | None) -> torch.device:
+    try:
+        return torch.empty(0, device=name or torch.accelerator.current_accelerator(True)).device
+    except (RuntimeError, AssertionError) as error:
+        raise CarnetError(f"device={name} cannot be used here. Try device=cpu.") from error
+
+
+def _as_picture(image: Picture) -> Path | Image.Image:
+    if isinstance(image, Image.Image):
+        return image
+    if isinstance(image, str | os.PathLike):
+        return Path(image).expanduser()
+    require(isinstance(image, Tensor | np.ndarray), f"A {type(image).__name__} is not a picture.")
+    pixels = torch.tensor(image.copy()) if isinstance(image, np.ndarray) else image.detach().cpu()
+    if pixels.dim() == 3 and pixels.shape[0] in (1, 3, 4):
+        pixels = pixels.permute(1, 2, 0)
+    require(
+        pixels.dim() == 2 or (pixels.dim() == 3 and pixels.shape[2] in (1, 3, 4)),
+        f"A picture has the shape [3, H, W] or [H, W, 3], not {list(image.shape)}.",
+    )
+    if pixels.dtype != torch.uint8:
+        require(
+            pixels.is_floating_point() and 0 <= pixels.min() <= pixels.max() <= 1,
+            "A picture's values are uint8, or floats from 0 to 1 that are not normalised.",
+        )
+        pixels = (pixels.float() * 255).round().byte()
+    return Image.fromarray(pixels.squeeze(-1).numpy() if pixels.dim() == 3 else pixels.numpy())

@@ -1,0 +1,115 @@
+"""Runs a verb under Hydra, and turns Hydra's errors into ours."""
+
+import difflib
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from carnet.cli.overrides import quote_paths
+from carnet.cli.process import tune_process
+from carnet.errors import CarnetError
+
+Verb = Callable[[dict[str, Any]], Any]  # from a plain config
+
+_PACKAGE = Path(__file__).parent.parent
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+def launch(name: str, verb: Verb, arguments: Sequence[str]) -> None:
+    def job(config: DictConfig) -> Any:
+        return _run_job(verb, config)
+
+    saved_argv, sys.argv = sys.argv, [f"carnet {name}", *quote_paths(arguments)]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, and are not printed by Hydra
+    try:
+        hydra.main(str(CONF), name, version_base="1.3")(job)()
+    except (HydraException, OmegaConfBaseException) as error:
+        raise CarnetError(_explain(error, name, sys.argv[1:])) from error
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise CarnetError(f"{error.filename}: {error.strerror}.") from error
+    finally:
+        sys.argv = saved_argv
+
+
+def plain(config: DictConfig) -> dict[str, Any]:
+    OmegaConf.register_new_resolver("vector_width", _vector_width, replace=True)
+    OmegaConf.register_new_resolver("is_one_of", lambda x, *choices: x in choices, replace=True)
+    try:
+        resolved = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    except MissingMandatoryValue as error:
+        raise CarnetError(f"{error.full_key}=... is needed. See --help.") from error
+    except OmegaConfBaseException as error:
+        raise CarnetError(str(error).splitlines()[0].rpartition("interpolation: ")[2]) from error
+    return cast(dict[str, Any], resolved)
+
+
+def output_folder() -> Path:
+    return Path(HydraConfig.get().runtime.output_dir)
+
+
+def typed_overrides() -> dict[str, str]:
+    """What the user typed for this job, by key."""
+    pairs = (override.partition("=") for override in HydraConfig.get().overrides.task)
+    return {key.lstrip("+~"): value for key, _, value in pairs}
+
+
+def _run_job(verb: Verb, config: DictConfig) -> Any:
+    tune_process()
+    try:
+        return verb(plain(config))
+    finally:
+        # Hydra makes the job's folder before we know whether anything will be written there.
+        with suppress(OSError):
+            if "hydra.run.dir" not in "".join(HydraConfig.get().overrides.hydra):
+                folder = output_folder()
+                if folder != Path.cwd():
+                    folder.rmdir()
+                    folder.parent.rmdir()
+
+
+def _vector_width(path: str | None, default: int) -> int:
+    from carnet.text.vectors import vector_width
+
+    return vector_width(Path(path)) if path else default
+
+
+def _explain(error: Exception, name: str, arguments: Sequence[str]) -> str:
+    message = str(error).partition("\nConfig search path")[0].strip()
+    unknown = re.match(r"Could not override '(.*?)'", message)
+    if not unknown:
+        return re.sub(r"\s*\n\t", " ", message.partition("\nSee https")[0])
+    key = unknown[1]
+    groups = [
+        each for each in arguments if "=" in each and (CONF / each.partition("=")[0]).is_dir()
+    ]
+    keys = _known_keys(
+        name, [each for each in groups if "," not in each and not each.startswith(f"{key}=")]
+    )
+    group = key.rpartition(".")[0]
+    siblings = [each for each in keys if each.rpartition(".")[0] == group]
+    close = difflib.get_close_matches(key, keys, 1)
+    guess = f" Did you mean {close[0]}?" if close else ""
+    choices = f" The keys here are: {', '.join(siblings)}." if siblings else ""
+    return f"{key} is not a setting of `carnet {name}`.{guess}{choices}"
+
+
+def _known_keys(name: str, groups: list[str]) -> list[str]:
+    def keys(node: Any, prefix: str = "") -> list[str]:
+        items = node.items() if isinstance(node, dict) else ()
+        return [k for key, own in items for k in [prefix + key, *keys(own, f"{prefix}{key}.")]]
+
+    with suppress(HydraException), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        return keys(OmegaConf.to_container(hydra.compose(name, groups)))
+    return []

@@ -1,0 +1,55 @@
+"""File names as a shell passes them, made fit for Hydra's override grammar."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+PATH_KEYS = {
+    *("ckpt", "image", "output", "predictions", "references", "resume", "init_from"),
+    *("word_vectors", "run", "runs", "baseline", "save_predictions", "encoder.root"),
+    *("data.root", "data.captions", "data.images"),
+}
+TEXT_KEYS = {"clear", *(f"data.{name}_column" for name in ("image", "caption", "id", "split"))}
+FOLDER_KEYS = {"hydra.run.dir", "hydra.sweep.dir"}  # in which `${...}` keeps its meaning
+LIST_KEYS = {"ckpt", "runs"}
+
+
+def quote_paths(arguments: Sequence[str]) -> list[str]:
+    sweeping = "-m" in arguments or "--multirun" in arguments
+    return [_quote_override(argument, sweeping) for argument in arguments]
+
+
+def _quote_override(argument: str, sweeping: bool) -> str:
+    name, equals, value = argument.partition("=")
+    key = name.lstrip("+")
+    if not equals or key not in PATH_KEYS | TEXT_KEYS | FOLDER_KEYS or value in ("", "null"):
+        return argument
+    if not os.path.lexists(os.path.expanduser(value)):  # noqa: PTH111 - Path raises on "~nobody"
+        if key in LIST_KEYS and value[0] + value[-1] == "[]":
+            return f"{name}=[{_quote_each(value[1:-1], key)}]"
+        if sweeping and key not in FOLDER_KEYS:
+            return f"{name}={_quote_each(value, key)}"
+        if _is_quoted(value):
+            return argument
+    return f"{name}={_quote(value, key)}"
+
+
+def _quote_each(values: str, key: str) -> str:
+    items = re.findall(r"""\s*('[^']*'|"[^"]*"|[^,]+)""", values)
+    return ",".join(
+        item if _is_quoted(item) or item == "null" else _quote(item, key) for item in items
+    )
+
+
+def _is_quoted(value: str) -> bool:
+    return len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+
+
+def _quote(value: str, key: str) -> str:
+    if key not in TEXT_KEYS:
+        value = os.path.expanduser(value)  # noqa: PTH111
+    if key not in FOLDER_KEYS:
+        value = re.sub(r"(\\*)\$\{", lambda found: found[1] * 2 + "\\${", value)
+    return QuotedString(value, Quote.single).with_quotes()

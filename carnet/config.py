@@ -1,0 +1,130 @@
+"""Checks on a plain config's values, before anything is built or read."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from carnet.errors import require, require_choice, require_number
+from carnet.metrics import SCORE_KEYS
+from carnet.search.settings import MAX_LENGTH, SearchSettings
+
+Config = dict[str, Any]  # resolved: only dictionaries, lists, strings, numbers and None
+
+MODEL_GROUPS = ("encoder", "head", "attention", "decoder")
+# A checkpoint chooses what is downloaded, so without consent it may name only these publishers.
+_KNOWN_WEIGHTS = re.compile(r"(google/|facebook/)?\w[\w.-]*")
+
+# By the last part of the key, so that a rule serves every group.
+_NUMBERS: dict[str, tuple[type, float, float]] = {
+    name: rule
+    for names, rule in {
+        "hidden_dim encoder_dim attention_dim embedding_dim sentence_dim": (int, 1, 16_384),
+        "layers heads feedforward_ratio grid": (int, 1, 64),
+        "size resize": (int, 16, 2048),
+        "batch_size max_epochs from_epoch step_epochs patience regions": (int, 1, 10**6),
+        "min_word_count captions_per_image scenes samples": (int, 1, 10**6),
+        "max_caption_length max_sentences": (int, 1, MAX_LENGTH),
+        "seed split_seed blocks workers": (int, 0, 2**32 - 1),
+        "dropout layer_dropout label_smoothing average": (float, 0, 0.99999),
+        "flip scheduled_sampling max_bad_fraction step_factor": (float, 0, 1),
+        "lr weight_decay warmup_epochs doubly_stochastic stop_weight": (float, 0, 1000),
+        "gradient_clip_val checkpoint_minutes": (float, 0, math.inf),
+    }.items()
+    for name in names.split()
+}
+_MAY_BE_NULL = (
+    "encoder_dim grid size resize patience captions_per_image workers gradient_clip_val "
+    "checkpoint_minutes"
+)
+_FLAGS = (
+    "pretrained standardise batch_norm pooled_region gate crop paragraphs join_captions download "
+    "freeze_word_vectors score_test meteor trust"
+)
+_CHOICES = {
+    "monitor": [f"val/{key}" for key in SCORE_KEYS],
+    "data.tokenizer": ["words", "characters"],
+    "optimizer.schedule": ["cosine", "step", "constant"],
+    "objective.name": ["cross_entropy", "self_critical"],
+}
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def check_values(config: Mapping[str, Any]) -> None:
+    # A user's own component checks its own arguments, as the search settings do.
+    ours = {k: v for k, v in config.items() if k != "search" and k not in own_components(config)}
+    for key, value in sorted(
+        flatten(ours), key=lambda item: ("." in item[0], item[0] != "hidden_dim")
+    ):
+        name = key.rpartition(".")[2]
+        if name in _NUMBERS and not (value is None and name in _MAY_BE_NULL.split()):
+            require_number(key, value, *_NUMBERS[name])
+        elif name in _FLAGS.split():
+            require(isinstance(value, bool), f"{key}={value} must be true or false.")
+        elif key in _CHOICES:
+            require_choice(key, value, _CHOICES[key])
+
+
+def own_components(config: Mapping[str, Any]) -> dict[str, str]:
+    """The groups that name a class from outside carnet."""
+    groups = {group: config.get(group) or {} for group in MODEL_GROUPS}
+    return {group: each["_target_"] for group, each in groups.items() if "_target_" in each}
+
+
+def require_known_components(config: Config, path: Path) -> None:
+    unknown = list(own_components(config).values())
+    weights = str(config["encoder"].get("weights", "none"))
+    if not _KNOWN_WEIGHTS.fullmatch(weights):
+        unknown.append(weights)
+    require(
+        not unknown,
+        f"{path} would load {', '.join(map(str, unknown))}, which is not part of carnet and can "
+        "run code. If you trust it, add trust=true.",
+    )
+
+
+def check_training(config: Config) -> None:
+    """Refuse values and combinations that cannot work."""
+    check_values(config)
+    search = SearchSettings(**config["search"])
+    data, encoder, augment = config["data"], config["encoder"], config["augment"]
+    objective, tuned = config["objective"], config["finetune"]["blocks"]
+    epochs = config["trainer"]["max_epochs"]
+    resize = encoder.get("resize")
+    refusals = {
+        "Outside region features cannot be augmented or fine-tuned.": (
+            "root" in encoder and (augment["crop"] or augment["flip"] or tuned)
+        ),
+        "augment.crop=true needs room to move the crop, such as encoder.resize=256.": (
+            augment["crop"] and not resize
+        ),
+        "head.batch_norm=true needs a batch_size of at least 2.": (
+            config["head"].get("batch_norm") and config["batch_size"] < 2
+        ),
+        "data.join_captions=true makes paragraphs: add data.paragraphs=true.": (
+            data["join_captions"] and not data["paragraphs"]
+        ),
+        "decoder=hierarchical and search.sentences need data.paragraphs=true.": (
+            not data["paragraphs"]
+            and (search.sentences or config["decoder"].get("name") == "hierarchical")
+        ),
+        "search.rerank needs encoder=siglip, without fine-tuning.": (
+            search.rerank and (encoder.get("name") != "siglip" or tuned)
+        ),
+        "objective.samples must be at least 2: the others are each sample's baseline.": (
+            objective.get("samples") == 1
+        ),
+        f"objective.from_epoch is after the last epoch, trainer.max_epochs={epochs}.": (
+            objective.get("from_epoch", 1) > epochs
+        ),
+    }
+    for message, applies in refusals.items():
+        require(not applies, message)

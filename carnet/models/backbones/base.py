@@ -1,0 +1,105 @@
+"""What every backbone does, whichever library its network comes from."""
+
+import hashlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from carnet.errors import require
+from carnet.models.kernels import fixed_weights, swap_linear_layers
+from carnet.types import Features, Preprocessing, map_tensors
+
+CPU_BATCH = 4  # images at a time: their activations then stay in the processor's cache
+
+
+class Backbone(nn.Module, ABC):
+    """A pretrained network, frozen until `tuning` is set. Its BatchNorm statistics never move."""
+
+    def __init__(
+        self,
+        weights: str,
+        network: nn.Module,
+        feature_dim: int,
+        preprocessing: Preprocessing,
+        grid: int | None = None,
+    ) -> None:
+        super().__init__()
+        size, resize = preprocessing.size, preprocessing.resize
+        require(
+            (resize or size) >= size, f"encoder.resize={resize} is below the input size, {size}."
+        )
+        swap_linear_layers(network)
+        self.network: Any = network.requires_grad_(False).eval()
+        self.weights = weights  # their name on the hub
+        self.feature_dim = feature_dim
+        self.preprocessing = preprocessing
+        self.grid = grid  # pool the regions to grid x grid
+        self.tuning = False
+
+    @abstractmethod
+    def extract(self, pixels: Tensor) -> Features:
+        """From normalised pixels [B, 3, H, W]. A grid's regions come row by row."""
+
+    def block_ends(self) -> Sequence[str]:
+        """The names of the submodules that close each of the network's blocks."""
+        return []
+
+    def architecture(self) -> dict[str, Any]:
+        """Further constructor arguments that rebuild the network without a download."""
+        return {}
+
+    def forward(self, pixels: Tensor) -> Features:
+        """From uint8 pixels [B, H, W, 3]."""
+        if self.tuning and torch.is_grad_enabled():
+            return self._features(pixels)
+        with torch.no_grad(), fixed_weights():
+            parts = map(self._features, pixels.split(CPU_BATCH) if pixels.is_cpu else [pixels])
+            # Rounded as in the cache, so that cached and fresh features are the same.
+            return map_tensors(lambda *tensors: torch.cat(tensors).half(), *parts)
+
+    def _features(self, pixels: Tensor) -> Features:
+        mean = torch.tensor(self.preprocessing.mean).to(pixels.device, non_blocking=True)
+        std = torch.tensor(self.preprocessing.std).to(pixels.device, non_blocking=True)
+        normalised = pixels.float().sub_(255 * mean).div_(255 * std)
+        features = self.extract(normalised.permute(0, 3, 1, 2))  # channels stay last in memory
+        if self.grid is None or features.regions is None:
+            return features
+        maps = features.regions.unflatten(1, (math.isqrt(features.regions.shape[1]), -1))
+        pooled = F.adaptive_avg_pool2d(maps.permute(0, 3, 1, 2), self.grid)
+        return features._replace(regions=pooled.flatten(2).mT)
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def unfreeze(self, count: int) -> None:
+        """Let the last `count` blocks learn while `tuning` is set."""
+        modules = dict(self.network.named_modules())
+        last_names = [
+            list(modules[end].named_modules(prefix=end))[-1][0] for end in self.block_ends()
+        ]
+        blocks: list[list[nn.Parameter]] = [[]]
+        for name, module in modules.items():
+            if name:  # the network's own parameters, such as position vectors, stay frozen
+                blocks[-1] += module.parameters(recurse=False)
+            if name in last_names[:-1]:  # what follows the last block belongs to it
+                blocks.append([])
+        blocks = [block for block in blocks if block]
+        require(count <= len(blocks), f"finetune.blocks={count}: this encoder has {len(blocks)}.")
+        for block in blocks[len(blocks) - count :]:
+            for parameter in block:
+                parameter.requires_grad_(True)
+
+    def identity(self) -> dict[str, Any]:
+        """What the features depend on, besides the pixels."""
+        return {"weights": self.weights, "hash": self.weights_hash(), "grid": self.grid}
+
+    def weights_hash(self) -> str:
+        digest = hashlib.sha256()
+        for tensor in self.network.state_dict().values():
+            digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        return digest.hexdigest()[:32]

@@ -1,0 +1,94 @@
+"""What the training loop and the search ask of a decoder."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from torch import Tensor, nn
+
+from carnet.models.kernels import Dropout, Linear, fixed_weights
+from carnet.models.layout import EVEN_GROUPS, Groups, to_device, unroll
+from carnet.models.lstm import LSTM
+from carnet.types import Captions, DecoderOutput, Memory, StepOutput
+
+# Both are tensors nested in tuples, rows first, so that one function reorders any decoder's.
+Context = Any  # a row per image; never changes
+State = Any  # a row per caption or beam
+
+
+class Decoder(nn.Module, ABC):
+    embedding: nn.Embedding
+    output: nn.Linear  # a row per token, as in the embedding
+
+    @abstractmethod
+    def start(self, memory: Memory) -> tuple[Context, State]:
+        """The context, and the state before the first word, each with a row per image."""
+
+    @abstractmethod
+    def step(self, tokens: Tensor, context: Context, state: State) -> StepOutput:
+        """Read `tokens` [R] and predict the next. Each image has R / B consecutive rows."""
+
+    @abstractmethod
+    def forward(self, memory: Memory, captions: Captions) -> DecoderOutput:
+        """Predict every token of the captions from the true tokens before it."""
+
+
+class WordLSTM(Decoder):
+    """The layers that LSTM decoders share: embedding, LSTM, dropout and output."""
+
+    def __init__(
+        self,
+        vocabulary_size: int,
+        embedding_dim: int,
+        hidden_dim: int,
+        layers: int = 1,
+        dropout: float = 0.0,
+        layer_dropout: float = 0.0,
+        output_dim: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(vocabulary_size, embedding_dim)
+        self.lstm = LSTM(embedding_dim, hidden_dim, layers, layer_dropout)
+        self.dropout = Dropout(dropout)
+        self.output = Linear(output_dim or hidden_dim, vocabulary_size)
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        """Words as input to the LSTM's gates [R, 4H], computed once per distinct word."""
+        unique = tokens.unique(return_inverse=True)
+        distinct, inverse = (x.to(self.embedding.weight.device, non_blocking=True) for x in unique)
+        return self.lstm.project(self.embedding(distinct)).index_select(0, inverse)
+
+    def advance(
+        self, word: Tensor, context: Context, state: State, groups: Groups
+    ) -> tuple[Tensor, Tensor | None, State]:
+        """From an embedded word: the output layer's input, the attention and the next state."""
+        h, state = self.lstm(word, state)
+        return h, None, state
+
+
+class RecurrentDecoder(WordLSTM):
+    """Gives `step` and `forward` to a decoder that defines `start`, and `advance` if it attends."""
+
+    def losses(self, memory: Memory, captions: Captions, attention: Any) -> dict[str, Tensor]:
+        """Terms to add to the cross-entropy, given each token's attention [n, N]."""
+        return {}
+
+    def step(self, tokens: Tensor, context: Context, state: State) -> StepOutput:
+        hidden, attention, state = self.advance(self.embed(tokens), context, state, EVEN_GROUPS)
+        return StepOutput(self.output(hidden).float().log_softmax(1), attention, state)
+
+    def forward(self, memory: Memory, captions: Captions) -> DecoderOutput:
+        context, state = self.start(memory)
+        with fixed_weights():
+            hidden, attention = unroll(
+                self.advance,
+                self.embed,
+                captions.inputs,
+                captions.lengths,
+                captions.image,
+                context,
+                state,
+                like=memory.pooled,
+            )
+        logits = self.output(self.dropout(hidden))
+        losses = self.losses(memory, captions, attention)
+        return DecoderOutput(logits, to_device(captions.targets, logits), losses)

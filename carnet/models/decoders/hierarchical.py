@@ -1,0 +1,103 @@
+"""A sentence RNN above a word RNN (Krause et al. 2017), as one stream of tokens.
+
+A paragraph is `BOS words SEP words ... EOS`. The word RNN predicts only that a sentence ends, and
+the sentence RNN whether it is the last: p(SEP) = p(end) p(continue), p(EOS) = p(end) p(stop).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from carnet.models.decoders.base import WordLSTM
+from carnet.models.heads import Highway
+from carnet.models.kernels import Linear, fixed_weights
+from carnet.models.layout import places_in_groups, to_device, unroll
+from carnet.models.lstm import LSTM, LSTMState
+from carnet.tokens import BOS, EOS, PAD, SEP
+from carnet.types import Captions, DecoderOutput, Memory, StepOutput, map_tensors, select_rows
+
+END = SEP  # the word RNN's column for the end of a sentence
+CONTINUE, STOP = 0, 1
+
+
+class Sentence(NamedTuple):
+    state: LSTMState
+    topic: Tensor  # [R, hidden_dim]
+    stop_log_probs: Tensor  # [R, 2]
+
+
+class Hierarchical(WordLSTM):
+    def __init__(
+        self,
+        vocabulary_size: int,
+        memory_dim: int,
+        embedding_dim: int,
+        hidden_dim: int,
+        sentence_dim: int,
+        layers: int = 2,
+        dropout: float = 0.0,
+        stop_weight: float = 5.0,
+    ) -> None:
+        # A merge model: the topic joins the word RNN's output only at the last layer.
+        super().__init__(
+            vocabulary_size, embedding_dim, hidden_dim, layers, dropout, dropout, 2 * hidden_dim
+        )
+        self.sentence_lstm = LSTM(memory_dim, sentence_dim)
+        self.stop = Linear(sentence_dim, 2)
+        self.topic = Highway(sentence_dim, hidden_dim)
+        self.stop_weight = stop_weight
+
+    def next_sentence(self, picture: Tensor, state: LSTMState) -> Sentence:
+        h, state = self.sentence_lstm(picture, state)
+        return Sentence(state, self.topic(h), self.stop(h).float().log_softmax(1))
+
+    def start(self, memory: Memory) -> tuple[Tensor, tuple[Sentence, LSTMState]]:
+        picture = self.sentence_lstm.project(memory.pooled)
+        first = self.next_sentence(picture, self.sentence_lstm.zeros(picture))
+        return picture, (first, self.lstm.zeros(picture))
+
+    def step(
+        self, tokens: Tensor, context: Tensor, state: tuple[Sentence, LSTMState]
+    ) -> StepOutput:
+        sentence, words = state
+        if len(rows := (tokens == SEP).nonzero()[:, 0]):
+            picture = context[rows // (len(tokens) // len(context))]
+            new = self.next_sentence(picture, select_rows(sentence.state, rows))
+            sentence = map_tensors(lambda old, new: old.index_copy(0, rows, new), sentence, new)
+            words = map_tensors(lambda tensor: tensor.index_fill(0, rows, 0), words)
+            tokens = tokens.index_fill(0, rows, BOS)
+
+        h, words = self.lstm(self.embed(tokens), words)
+        log_probs = self.output(torch.cat([h, sentence.topic], dim=1)).float().log_softmax(1)
+        # The word RNN's own EOS column is never a target. Its mass goes where search never does.
+        log_probs[:, PAD] = log_probs[:, PAD].logaddexp(log_probs[:, EOS])
+        log_probs[:, [SEP, EOS]] = log_probs[:, [END]] + sentence.stop_log_probs
+        return StepOutput(log_probs, None, (sentence, words))
+
+    def forward(self, memory: Memory, captions: Captions) -> DecoderOutput:
+        like = memory.pooled
+        begins = np.isin(captions.inputs, (BOS, SEP))  # [n]
+        sentence = begins.cumsum() - 1  # [n] each token's sentence, counted through the batch
+        caption = captions.caption[begins]  # [S] each sentence's caption
+        image, place = captions.image[caption], places_in_groups(caption)
+
+        with fixed_weights():
+            # The sentence RNN never sees words, so an image's paragraphs share its topics.
+            picture, (first, zeros) = self.start(memory)
+            sentences = [first]
+            for _ in range(place.max()):
+                sentences.append(self.next_sentence(picture, sentences[-1].state))
+            inputs, lengths = np.where(begins, BOS, captions.inputs), np.bincount(sentence)
+            h, _ = unroll(self.advance, self.embed, inputs, lengths, image, None, zeros, like)
+
+        rows = to_device((place * len(picture) + image)[sentence], like)  # [n]
+        topics = torch.cat([each.topic for each in sentences]).index_select(0, rows)
+        stops = torch.cat([each.stop_log_probs for each in sentences]).index_select(0, rows)
+        logits = self.output(self.dropout(torch.cat([h, topics], dim=1)))
+
+        targets = to_device(captions.targets, like)
+        decisions = stops[:, CONTINUE] * (targets == SEP) + stops[:, STOP] * (targets == EOS)
+        losses = {"stop": -self.stop_weight * decisions.sum() / len(caption)}
+        return DecoderOutput(logits, targets.masked_fill(targets == EOS, END), losses, decisions)

@@ -1,0 +1,15 @@
+"""Faster equivalents of plain PyTorch operations. Each is tested against the plain one."""
+
+from carnet.models.kernels.additive import additive_scores
+from carnet.models.kernels.dropout import Dropout
+from carnet.models.kernels.linear import Linear, fixed_weights, swap_linear_layers
+from carnet.models.kernels.losses import token_cross_entropy
+
+__all__ = [
+    "Dropout",
+    "Linear",
+    "additive_scores",
+    "fixed_weights",
+    "swap_linear_layers",
+    "token_cross_entropy",
+]

@@ -1,0 +1,74 @@
+"""A frozen convolution with its BatchNorm, residual sum and ReLU, as one oneDNN call."""
+
+import operator
+
+import torch
+from torch import Tensor, fx, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+
+class _FusedConvolution(nn.Module):
+    def __init__(self, conv: nn.Conv2d, relu: bool) -> None:
+        super().__init__()
+        self.geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
+        self.weight, self.bias = conv.weight.detach(), conv.bias
+        self.activation = "relu" if relu else "none"
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        ops = torch.ops.mkldnn
+        if not self.weight.is_mkldnn:  # the best layout depends on the input's shape
+            self.weight = ops._reorder_convolution_weight(self.weight, *self.geometry, x.shape)
+        if residual is None:
+            return ops._convolution_pointwise(
+                x, self.weight, self.bias, *self.geometry, self.activation, [], ""
+            )
+        return ops._convolution_pointwise_.binary(
+            residual, x, self.weight, self.bias, *self.geometry, "add", 1.0, self.activation, [], ""
+        )
+
+
+class _FeatureTracer(fx.Tracer):
+    traced_func_name = "forward_features"
+
+
+def fuse_convolutions(network: nn.Module) -> nn.Module:
+    """`network.forward_features`, sharing the layers that learn and fusing those that do not."""
+    fused = fx.GraphModule(network, _FeatureTracer().trace(network))
+
+    def layer(node: fx.Node | None) -> nn.Module | None:
+        called = node is not None and node.op == "call_module"
+        return fused.get_submodule(str(node.target)) if node and called else None
+
+    def only_user(node: fx.Node) -> fx.Node | None:
+        return next(iter(node.users)) if len(node.users) == 1 else None
+
+    def absorb(user: fx.Node | None, node: fx.Node) -> None:
+        assert user is not None
+        user.replace_all_uses_with(node)
+        fused.graph.erase_node(user)
+
+    for node in list(fused.graph.nodes):
+        if type(layer(node)) is nn.Identity:
+            absorb(node, node.args[0])
+
+    for node in list(fused.graph.nodes):
+        conv = layer(node)
+        if not isinstance(conv, nn.Conv2d):
+            continue
+        if conv.weight.requires_grad:
+            break  # gradients flow through everything from here on
+        if type(norm := layer(only_user(node))) is nn.BatchNorm2d:
+            conv = fuse_conv_bn_eval(conv, norm)
+            absorb(only_user(node), node)
+        total = only_user(node)
+        if total and total.target in (operator.add, operator.iadd) and total.args[0] is node:
+            # The sum is written over the shortcut, which nothing reads after its block.
+            total.prepend(node)
+            node.args = (*node.args, total.args[1])
+            absorb(total, node)
+        if relu := type(layer(only_user(node))) is nn.ReLU:
+            absorb(only_user(node), node)
+        fused.add_submodule(f"fused_{node.name}", _FusedConvolution(conv, relu))
+        node.target = f"fused_{node.name}"
+    fused.recompile()
+    return fused

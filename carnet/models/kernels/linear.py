@@ -1,0 +1,116 @@
+"""`nn.Linear` for x86 processors and for time loops.
+
+PyTorch sends float32 products to MKL, which runs at as little as half of oneDNN's rate on AMD
+processors. And autograd forms a weight's gradient anew at every step of a loop, where one large
+product after the loop does the same work several times faster. Other devices get `nn.Linear`.
+"""
+
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+_DTYPES = {torch.float32} if ONEDNN else set()
+if ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+    _DTYPES.add(torch.bfloat16)
+
+_prepared: ContextVar[dict[tuple[object, ...], "_Prepared"] | None] = ContextVar(
+    "prepared", default=None
+)
+
+
+@contextmanager
+def fixed_weights() -> Iterator[None]:
+    """Promise that no weight changes in this block, so that each is prepared only once."""
+    outer = _prepared.get()
+    token = _prepared.set({} if outer is None else outer)
+    try:
+        yield
+    finally:
+        _prepared.reset(token)
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else input.dtype
+        if not input.is_cpu or dtype not in _DTYPES or not input.numel():
+            return super().forward(input)
+        if (known := _prepared.get()) is None:
+            layer = _Prepared(self, dtype, repeated=False)
+        elif (layer := known.get(key := (self, dtype, torch.is_grad_enabled()))) is None:  # type: ignore[assignment]
+            layer = known[key] = _Prepared(self, dtype, repeated=True)
+        rows = input.reshape(-1, self.in_features).to(dtype)
+        if torch.is_grad_enabled():
+            output = _Product.apply(rows, layer.anchor, layer)
+        else:
+            output = _product(rows, layer.matrix, layer.bias)
+        return output if input.dim() == 2 else output.unflatten(0, input.shape[:-1])
+
+
+def swap_linear_layers(network: nn.Module) -> None:
+    """Give another library's network our `Linear`, with the same parameters."""
+    for module in network.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = Linear
+
+
+def _product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+    """rows @ matrix.T + bias"""
+    return torch.ops.mkldnn._linear_pointwise(rows, matrix, bias, "none", [], "")
+
+
+class _Prepared:
+    """A layer's weights in oneDNN's layout, and the record of its uses for the backward pass."""
+
+    def __init__(self, layer: nn.Linear, dtype: torch.dtype, repeated: bool) -> None:
+        weight = layer.weight.detach().to(dtype)
+        self.bias = None if layer.bias is None else layer.bias.detach().to(dtype)
+        self.matrix, self.transposed = weight, weight.T
+        if repeated:
+            self.matrix = torch.ops.mkldnn._reorder_linear_weight(weight, 128)
+        self.uses: list[tuple[Tensor, Tensor]] = []  # input, and gradient of the output
+        self.anchor = None
+        if torch.is_grad_enabled() and layer.weight.requires_grad:
+            self.anchor = _WeightGradient.apply(layer.weight, layer.bias, self.uses)
+
+
+class _Product(torch.autograd.Function):
+    """One use of a layer. It depends on the layer's anchor, which thus runs backward last."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, anchor: Tensor | None, layer: _Prepared) -> Tensor:
+        ctx.save_for_backward(rows)
+        ctx.transposed, ctx.uses = layer.transposed, layer.uses
+        return _product(rows, layer.matrix, layer.bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, None]:
+        if ctx.needs_input_grad[1]:
+            ctx.uses.append((ctx.saved_tensors[0], grad))
+        return _product(grad, ctx.transposed) if ctx.needs_input_grad[0] else None, None, None
+
+
+class _WeightGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, bias: Tensor | None, uses: list[Any]) -> Tensor:
+        ctx.uses = uses
+        return weight.new_empty(())
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        rows, grad = (
+            torch.cat(parts) if len(parts) > 1 else parts[0].contiguous()
+            for parts in zip(*ctx.uses, strict=True)
+        )
+        ctx.uses.clear()
+        # oneDNN copies a transposed first factor, so the narrower one goes there.
+        if rows.shape[1] < grad.shape[1]:
+            weight_grad = _product(rows.T, grad.T).T
+        else:
+            weight_grad = _product(grad.T, rows.T)
+        return weight_grad, grad.sum(0) if ctx.needs_input_grad[1] else None, None

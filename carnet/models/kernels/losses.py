@@ -1,0 +1,29 @@
+"""Label-smoothed cross-entropy in few passes over the vocabulary."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def token_cross_entropy(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
+    """`F.cross_entropy(logits, targets, reduction="none", label_smoothing=smoothing)`"""
+    wide_enough = torch.promote_types(logits.dtype, torch.float32)
+    return _CrossEntropy.apply(logits.to(wide_enough), targets[:, None], smoothing)
+
+
+class _CrossEntropy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        ctx.save_for_backward(logits, targets)
+        ctx.smoothing = smoothing
+        log_probs = logits.log_softmax(1)
+        losses = -log_probs.gather(1, targets)[:, 0]
+        return losses.lerp(-log_probs.mean(1), smoothing) if smoothing else losses
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        logits, targets = ctx.saved_tensors
+        grad = grad[:, None]
+        result = logits.softmax(1).sub_(ctx.smoothing / logits.shape[1]).mul_(grad)
+        return result.scatter_add_(1, targets, grad * (ctx.smoothing - 1)), None, None

@@ -1,0 +1,115 @@
+"""The search loop, batched over images and over each image's hypotheses."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from carnet.search.constraints import Constraint
+from carnet.search.selectors import Selector
+from carnet.tokens import BOS, EOS
+from carnet.types import Hypotheses, Hypothesis, Steppable, select_rows
+
+
+class _Ending(NamedTuple):
+    """A hypothesis in the pool. They sort whole captions first, then by score."""
+
+    whole: bool
+    score: float
+    tokens: list[int]
+    row: int  # at the step after its last token
+
+
+@torch.no_grad()
+def search(
+    decoder: Steppable,
+    memory: Any,
+    selector: Selector,
+    constraints: Sequence[Constraint],
+    max_length: int,
+    length_penalty: float = 0.0,
+    with_attention: bool = False,
+) -> Hypotheses:
+    """Up to `selector.width` hypotheses per image, scored by log p / length ** length_penalty."""
+    context, state = decoder.start(memory)
+    like = _first_tensor(state)
+    images = list(range(len(like)))  # those still being searched
+    pools: list[list[_Ending]] = [[] for _ in images]
+    bars = [-torch.inf for _ in images]  # the score that a full pool asks of a newcomer
+    history = torch.full((len(images), 1), BOS, device=like.device)  # [B * W, t]
+    scores = torch.zeros(len(images), 1, device=like.device)  # [B, W]; -inf marks an idle row
+    lineage = torch.zeros_like(history)  # [B, W]
+    trail: list[tuple[Tensor, Tensor]] = []  # per step: attention, and the next step's parents
+
+    def add_to_pools(rows: Tensor, totals: Tensor, whole: bool) -> None:
+        scale = history.shape[1] ** length_penalty
+        found = zip(rows.tolist(), totals.tolist(), history[rows, 1:].tolist(), strict=True)
+        for row, total, tokens in found:
+            image = images[row // scores.shape[1]]
+            pools[image].append(_Ending(whole, total / scale, tokens, row))
+            if len(pools[image]) >= selector.width:
+                pools[image] = sorted(pools[image], reverse=True)[: selector.width]
+                bars[image] = pools[image][-1].score
+
+    for step in range(max_length + 1):
+        log_probs, attention, state = decoder.step(history[:, -1], context, state)
+        for constrain in constraints:
+            constrain(log_probs, history)
+        totals, parents, tokens = selector(log_probs.view(*scores.shape, -1), scores, lineage, step)
+        rows = parents + torch.arange(0, len(history), scores.shape[1], device=like.device)[:, None]
+
+        is_end = tokens == EOS
+        ends = is_end & (totals > -torch.inf)
+        ends[:, selector.width :] = False
+        if ends.any():
+            add_to_pools(rows[ends], totals[ends], whole=True)
+        if step == max_length:
+            unfinished = scores.flatten().index_fill(0, rows[ends], -torch.inf)
+            cut = unfinished.isfinite().nonzero()[:, 0]
+            add_to_pools(cut, unfinished[cut], whole=False)
+            break
+
+        going_on = totals.masked_fill(is_end, -torch.inf).nan_to_num_(-torch.inf, neginf=-torch.inf)
+        scores, kept = going_on.topk(min(selector.width, totals.shape[1]))
+        # An image is done when its best open hypothesis, at this length, would not enter its pool.
+        leaders = (scores[:, 0] / (step + 1) ** length_penalty).tolist()
+        active = [place for place, image in enumerate(images) if leaders[place] > bars[image]]
+        if not active:
+            break
+        lineage = kept if step == 0 else lineage.gather(1, parents.gather(1, kept))
+        beams = (scores, lineage, rows.gather(1, kept), tokens.gather(1, kept))
+        if len(active) < len(images):
+            images = [images[place] for place in active]
+            context, beams = select_rows((context, beams), history.new_tensor(active))
+        width = int((beams[0] > -torch.inf).sum(1).max())
+        scores, lineage, rows, tokens = (part[:, :width] for part in beams)
+
+        rows = rows.flatten()
+        state = select_rows(state, rows)
+        history = torch.cat([history.index_select(0, rows), tokens.reshape(-1, 1)], dim=1)
+        if with_attention and attention is not None:
+            trail.append((attention.float().cpu(), rows.cpu()))
+
+    return [
+        [
+            Hypothesis(end.tokens, end.score, not end.whole, _attention(trail, end))
+            for end in sorted(pool, reverse=True)
+        ]
+        for pool in pools
+    ]
+
+
+def _attention(trail: list[tuple[Tensor, Tensor]], end: _Ending) -> Tensor | None:
+    """The map that produced each token, found by walking back through the parents."""
+    maps, row = [], end.row
+    for attention, parents in reversed(trail[: len(end.tokens)]):
+        row = int(parents[row])
+        maps.append(attention[row])
+    return torch.stack(maps[::-1]) if maps else None
+
+
+def _first_tensor(nested: Any) -> Tensor:
+    while not isinstance(nested, Tensor):
+        nested = next(item for item in nested if item is not None)
+    return nested

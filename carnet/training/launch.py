@@ -1,0 +1,67 @@
+"""A process per device on one machine.
+
+Lightning's launcher runs the whole command line again in each process, which repeats a sweep and
+makes a folder per rank. These processes get the finished config instead.
+"""
+
+import multiprocessing
+import os
+import signal
+import socket
+from contextlib import suppress
+
+import torch
+from torch.multiprocessing import ProcessExitedException, start_processes
+
+from carnet.config import Config
+from carnet.errors import CarnetError, Stopped, stop_on_signals
+from carnet.runs import Run
+
+
+def train_on_devices(config: Config, run: Run) -> None:
+    from carnet.training.fit import build_trainer, fit  # see `_train_rank`
+
+    trainer = build_trainer(config)
+    cluster = getattr(trainer.strategy, "cluster_environment", None)
+    if trainer.world_size == 1 or (cluster and cluster.creates_processes_externally):
+        return fit(config, run)
+    if trainer.num_nodes > 1:
+        raise CarnetError("trainer.num_nodes above 1 needs torchrun or SLURM to start the ranks.")
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    failures = multiprocessing.get_context("spawn").SimpleQueue()
+    threads = max(1, torch.get_num_threads() // trainer.world_size)
+    arguments = (config, run, port, threads, failures)
+    ranks = start_processes(_train_rank, arguments, trainer.world_size, join=False)
+    with suppress(ProcessExitedException):
+        while True:
+            try:
+                if ranks.join(grace_period=30):
+                    return None
+            except Stopped as stop:  # pass it on, and wait while the ranks save
+                for pid in ranks.pids():
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, stop.signal_number)
+    raise Stopped(signal.SIGTERM) if failures.empty() else failures.get()
+
+
+def _train_rank(
+    rank: int,
+    config: Config,
+    run: Run,
+    port: int,
+    threads: int,
+    failures: "multiprocessing.SimpleQueue[BaseException]",
+) -> None:
+    # Lightning reads the rank when it is imported.
+    os.environ |= {"LOCAL_RANK": str(rank), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    torch.set_num_threads(threads)
+    try:
+        with stop_on_signals():
+            from carnet.training.fit import fit
+
+            fit(config, run)
+    except (CarnetError, Stopped) as failure:
+        failures.put(failure)
+        raise SystemExit(1) from None

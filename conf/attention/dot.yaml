@@ -1,0 +1,3 @@
+name: dot
+attention_dim: ${attention_dim}
+heads: 8

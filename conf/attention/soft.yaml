@@ -1,0 +1,3 @@
+name: soft
+attention_dim: ${attention_dim}
+gate: true

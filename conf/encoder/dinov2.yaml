@@ -1,0 +1,5 @@
+defaults: [timm, _self_]
+
+name: dinov2
+weights: facebook/dinov2-small
+grid: 8

@@ -1,0 +1,3 @@
+defaults: [timm, _self_]
+
+weights: resnet152.tv_in1k

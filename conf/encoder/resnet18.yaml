@@ -1,0 +1,3 @@
+defaults: [timm, _self_]
+
+weights: resnet18.a1_in1k

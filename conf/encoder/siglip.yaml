@@ -1,0 +1,5 @@
+defaults: [timm, _self_]
+
+name: siglip
+weights: google/siglip-base-patch16-224
+grid: 7

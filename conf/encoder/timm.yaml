@@ -1,0 +1,6 @@
+name: timm
+weights: ???  # any timm model's name
+pretrained: true
+size: null  # pixels; null is the weights' own
+resize: null  # the shorter side before a crop; null squashes the whole picture
+grid: null  # pool the regions to grid x grid

@@ -1,0 +1,3 @@
+defaults: [timm, _self_]
+
+weights: vgg16.tv_in1k

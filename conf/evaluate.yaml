@@ -1,0 +1,32 @@
+defaults:
+  - inference
+  - _self_
+  - data: null  # name one to score on other data than the checkpoint's own
+
+ckpt: null
+split: test
+save_predictions: null  # a JSON file
+device: null
+
+# Where the checkpoint's own data now lies, if it has moved.
+data:
+  root: null
+  captions: null
+  images: null
+encoder:
+  root: null
+
+predictions: null  # COCO results
+references: null  # COCO annotations
+tokenizer: words  # or characters
+
+output: null  # a JSON file
+meteor: false
+
+hydra:
+  help:
+    header: |
+      Score a checkpoint on a split, or any system's COCO-format results.
+
+        python evaluate.py ckpt=RUN_DIR split=test output=scores.json
+        python evaluate.py predictions=FILE references=FILE output=scores.json

@@ -1,0 +1,14 @@
+defaults:
+  - inference
+  - _self_
+
+output: ???
+backbone: false  # include it, so that the file works offline
+half: false  # store the head and decoder in half precision
+
+hydra:
+  help:
+    header: |
+      Write one file for inference: no optimiser state, and no paths.
+
+        carnet export ckpt=RUN_DIR output=model.ckpt backbone=true

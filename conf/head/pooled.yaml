@@ -1,0 +1,5 @@
+name: pooled
+encoder_dim: ${encoder_dim}
+standardise: true  # give each feature vector zero mean and unit variance
+dropout: 0.3
+batch_norm: false

@@ -1,0 +1,2 @@
+method: beam
+beam_size: 1

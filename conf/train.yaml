@@ -1,0 +1,80 @@
+defaults:
+  - command
+  - _self_
+  - data: demo
+  - encoder: resnet50
+  - head: pooled
+  - attention: none
+  - decoder: vHCAttention
+  - objective: cross_entropy
+  - search: beam
+  - trainer: default
+  - experiment: null
+
+hidden_dim: 512
+encoder_dim: ${hidden_dim}
+attention_dim: ${hidden_dim}
+embedding_dim: ${vector_width:${word_vectors},${hidden_dim}}
+lr: 0.002
+batch_size: 32  # images per device, each with its captions
+seed: 0
+monitor: val/accuracy  # chooses best.ckpt
+patience: 5  # stop after this many epochs without a better one; null never stops early
+
+optimizer:  # AdamW
+  weight_decay: 0.1
+  schedule: cosine  # or step, or constant
+  warmup_epochs: 0.5
+  step_epochs: 5
+  step_factor: 0.8
+  average: 0.0  # decay of the weights' moving average; 0 is none
+
+finetune:
+  blocks: 0  # how many of the backbone's last blocks learn
+  from_epoch: 1
+  lr: 0.0001
+
+augment:
+  crop: false  # a random crop; needs encoder.resize
+  flip: 0.0  # the chance of mirroring
+
+captions_per_image: null  # draw this many each epoch; null is all
+word_vectors: null  # a fastText or GloVe text file
+freeze_word_vectors: false
+
+search:
+  beam_size: 3
+  length_penalty: 0.0  # scores are divided by length to this power
+  min_length: 1  # words per sentence
+  max_length: 30
+  trigram_penalty: 0.0  # taken from a word's log-probability per earlier use of its trigram
+  sentences: 0  # in a paragraph; 0 lets the model choose
+  max_sentences: 6
+  temperature: 1.0
+  top_k: 0  # 0 is all
+  top_p: 1.0
+  seed: 0
+  samples: 64  # that vote, in consensus
+  rerank: 0.0  # the weight of SigLIP's image-text cosine, in consensus
+
+resume: null  # a run folder to continue
+init_from: null  # a checkpoint whose weights start a new run
+trust: false  # consent to a checkpoint's components from outside carnet
+checkpoint_minutes: 30  # also save within an epoch, this often
+score_test: true
+meteor: false
+
+hydra:
+  run:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  help:
+    header: |
+      Train a captioner.
+
+        python train.py decoder=vHC
+        python train.py data=flickr8k data.root=DIR decoder=vHCAttention
+        python train.py -m hidden_dim=256,512
+        python train.py resume=RUN_DIR
+
+      == Groups (choose with group=option) ==
+      $APP_CONFIG_GROUPS

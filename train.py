@@ -1,0 +1,8 @@
+"""The same as `carnet train`. See `python train.py --help`."""
+
+import sys
+
+from carnet.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]]))
