@@ -1,0 +1,107 @@
+"""What several test files share."""
+
+import contextlib
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import hydra
+import numpy as np
+import torch
+from PIL import Image
+
+from carnet.build import build_model
+from carnet.cli import main
+from carnet.cli.launch import CONF, plain
+from carnet.tokens import EOS, FIRST_WORD, SEP
+from carnet.types import Features
+
+ROOT = Path(__file__).parent.parent
+DECODERS = sorted(path.stem for path in (CONF / "decoder").glob("*.yaml"))
+
+# A run of a second or two, with no download.
+TINY_ENCODER = ["encoder.weights=test_resnet", "encoder.pretrained=false", "encoder.size=64"]
+TINY = [*TINY_ENCODER, "data.scenes=40", "hidden_dim=32", "batch_size=8", "trainer.max_epochs=2"]
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+def run_carnet(*arguments):
+    """The command line, in this process. A traceback is a failure of the test."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        code = main([str(argument) for argument in arguments])
+    return Result(code, out.getvalue(), err.getvalue())
+
+
+def run_script(script, *arguments, **options):
+    command = [sys.executable, str(ROOT / script), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def train(folder, *overrides, base=TINY):
+    result = run_carnet("train", *base, *overrides, f"hydra.run.dir={folder}")
+    assert result.code == 0, result.err
+    return folder
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def weights(checkpoint):
+    return torch.load(checkpoint, weights_only=True)["weights"]
+
+
+def compose(*overrides):
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        return plain(hydra.compose("train", list(overrides)))
+
+
+def small_model(decoder, *overrides, vocabulary_size=12, feature_dim=10, width=16):
+    torch.manual_seed(0)
+    config = compose(f"decoder={decoder}", f"hidden_dim={width}", *overrides)
+    return build_model(config, None, feature_dim, vocabulary_size).eval()
+
+
+def random_features(images, regions=6, width=10):
+    grid = torch.randn(images, regions, width, generator=torch.Generator().manual_seed(images))
+    return Features(grid.mean(1), grid)
+
+
+def random_captions(images, vocabulary_size=12, paragraphs=False):
+    """Token ids, for one to four captions an image."""
+    rng = np.random.default_rng(images)
+
+    def caption():
+        ids = []
+        for _ in range(rng.integers(1, 4) if paragraphs else 1):
+            ids += [*rng.integers(FIRST_WORD, vocabulary_size, rng.integers(1, 8)).tolist(), SEP]
+        return [*ids[:-1], EOS]
+
+    return [[caption() for _ in range(rng.integers(1, 5))] for _ in range(images)]
+
+
+def noise_picture(seed, size=(48, 32)):
+    pixels = np.random.default_rng(seed).integers(0, 256, (4, 4, 3), np.uint8)
+    return Image.fromarray(pixels).resize(size)
+
+
+def own_data(folder, images=20, caption=lambda image, number: f"thing {image % 3} view {number}"):
+    """A table of 1 to 7 captions an image. Returns the overrides that train on it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    rows = ["image,caption"]
+    for image in range(images):
+        noise_picture(image).save(folder / f"photo {image}.png")
+        rows += [f"photo {image}.png,{caption(image, number)}" for number in range(1 + image % 7)]
+    (folder / "captions.csv").write_text("\n".join(rows) + "\n", encoding="utf-8")
+    table = ["data=table", f"data.captions={folder / 'captions.csv'}", "data.min_word_count=1"]
+    return [*table, *(each for each in TINY if not each.startswith("data."))]
