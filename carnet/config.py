@@ -58,6 +58,11 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{key}", value
 
 
+def overridden(group: Mapping[str, Any], changes: Mapping[str, Any]) -> Config:
+    """A stored group with the user's changes, of which None means no change."""
+    return {**group, **{key: value for key, value in changes.items() if value is not None}}
+
+
 def check_values(config: Mapping[str, Any]) -> None:
     # A user's own component checks its own arguments, as the search settings do.
     ours = {k: v for k, v in config.items() if k != "search" and k not in own_components(config)}

@@ -1,18 +1,21 @@
 """A checkpoint's captions and scores on a split, for the end of a run and for evaluate.py."""
 
 import random
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from PIL import Image
 from tqdm import tqdm
 
 from carnet import __version__
+from carnet.build import open_outside_features
 from carnet.caption import Caption
 from carnet.captioner import Captioner
+from carnet.config import check_values, overridden
 from carnet.data.batches import SearchBatches
-from carnet.data.corpus import Corpus
+from carnet.data.corpus import Corpus, describe_problems, load_corpus
 from carnet.data.demo import object_word_accuracy
 from carnet.data.pixels import CENTRE
 from carnet.data.records import Record
@@ -32,6 +35,31 @@ class Evaluation:
     corpus: Corpus
     outside: RegionFiles | None = None
     search: Mapping[str, Any] = field(default_factory=dict)  # changes to the stored settings
+
+    @classmethod
+    def load(
+        cls,
+        captioner: Captioner,
+        data: Mapping[str, Any],
+        encoder: Mapping[str, Any],
+        search: Mapping[str, Any],
+    ) -> Self:
+        """On the data set that `data` names, or else on the checkpoint's own, perhaps moved."""
+        trained = captioner.checkpoints[0].config
+        if "name" not in data:
+            data = overridden(trained["data"], data) | {"download": False}
+        data = {**data, "tokenizer": captioner.tokenizer.unit}
+        check_values({"data": data})
+        outside = open_outside_features(overridden(trained["encoder"], encoder))
+        corpus = load_corpus(data, outside)
+        for line in describe_problems(corpus.problems):
+            print(line, file=sys.stderr)
+        corpus.require_usable(data["max_bad_fraction"])
+        return cls(captioner, corpus, outside, search)
+
+    def is_unchanged(self, split: str) -> bool:
+        """Whether the split is the one that the checkpoint was trained beside."""
+        return self.corpus.fingerprint[split] == self.captioner.checkpoints[0].fingerprint[split]
 
     def captions(self, split: str) -> list[str]:
         records = self.corpus.splits[split]

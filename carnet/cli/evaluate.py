@@ -37,10 +37,7 @@ def _score_files(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _score_checkpoint(config: dict[str, Any]) -> dict[str, Any]:
-    from carnet.build import open_outside_features
     from carnet.captioner import Captioner
-    from carnet.config import check_values
-    from carnet.data.corpus import describe_problems, load_corpus
     from carnet.data.records import SPLITS
     from carnet.evaluation import Evaluation
 
@@ -49,30 +46,15 @@ def _score_checkpoint(config: dict[str, Any]) -> dict[str, Any]:
     predictions_file = require_output(config["save_predictions"], ".json")
     captioner = Captioner.load(config["ckpt"], config["device"], config["trust"] is True)
     captioner.generator(**config["search"])  # refuses bad settings before the data is read
-    trained = captioner.checkpoints[0]
-    data, is_own_data = config["data"], "name" not in config["data"]
-    if is_own_data:
-        data = trained.config["data"] | _given(data) | {"download": False}
-    data = data | {"tokenizer": captioner.tokenizer.unit}
-    check_values({"data": data})
-    outside = open_outside_features(trained.config["encoder"] | _given(config["encoder"]))
-    corpus = load_corpus(data, outside)
-    for line in describe_problems(corpus.problems):
-        print(line, file=sys.stderr)
-    corpus.require_usable(data["max_bad_fraction"])
+    evaluation = Evaluation.load(captioner, config["data"], config["encoder"], config["search"])
     require(
-        not is_own_data or corpus.fingerprint[split] == trained.fingerprint[split],
+        "name" in config["data"] or evaluation.is_unchanged(split),
         f"The {split} split is not the one that this checkpoint was trained beside. To score it "
-        f"anyway, name the data: data={data['name']}, with its paths.",
+        f"anyway, name the data: data={evaluation.corpus.name}, with its paths.",
     )
 
-    evaluation = Evaluation(captioner, corpus, outside, config["search"])
     captions = evaluation.captions(split)
     if predictions_file:
         write_json(predictions_file, evaluation.predictions(split, captions))
     scores = evaluation.scores(split, captions, config["meteor"])
     return {**scores, "split": split, "protocol": evaluation.protocol()}
-
-
-def _given(group: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in group.items() if value is not None}

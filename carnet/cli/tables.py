@@ -2,17 +2,7 @@
 
 from collections.abc import Mapping
 
-HEADINGS = {
-    "accuracy": "Accuracy",
-    "bleu1": "BLEU-1",
-    "bleu2": "BLEU-2",
-    "bleu3": "BLEU-3",
-    "bleu4": "BLEU-4",
-    "meteor": "METEOR",
-    "rouge_l": "ROUGE-L",
-    "cider": "CIDEr",
-    "object_words": "Objects",
-}
+from carnet.report.headings import HEADINGS
 
 
 def score_table(rows: Mapping[str, Mapping[str, float]]) -> str:

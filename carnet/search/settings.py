@@ -10,7 +10,8 @@ MAX_WIDTH = 1024  # beams or samples per image
 MAX_LENGTH = 500  # tokens per sentence
 MAX_SENTENCES = 50
 
-_METHODS_THAT_READ = {
+METHODS = ("beam", "sample", "consensus")
+METHODS_THAT_READ = {
     "beam_size": ("beam", "consensus"),
     "temperature": ("sample", "consensus"),
     "top_k": ("sample", "consensus"),
@@ -40,7 +41,7 @@ class SearchSettings:
     rerank: float
 
     def __post_init__(self) -> None:
-        require_choice("search.method", self.method, ("beam", "sample", "consensus"))
+        require_choice("search.method", self.method, METHODS)
         limits: dict[str, tuple[type, float, float]] = {
             "beam_size": (int, 1, MAX_WIDTH),
             "length_penalty": (float, -5, 5),
@@ -67,8 +68,8 @@ class SearchSettings:
         if self.method == "sample" and "beam_size" in changes:
             changes.setdefault("method", "beam")
         settings = replace(self, **changes)
-        for name in changes.keys() & _METHODS_THAT_READ:
-            methods = _METHODS_THAT_READ[name]
+        for name in changes.keys() & METHODS_THAT_READ:
+            methods = METHODS_THAT_READ[name]
             require(
                 settings.method in methods or changes[name] == getattr(self, name),
                 f"search.{name} has no effect on search={settings.method}: "
