@@ -101,7 +101,8 @@ def _constructor(group: str, config: Mapping[str, Any], **offered: Any) -> parti
     component = _component(group, config)
     parameters = inspect.signature(component).parameters
     for key in arguments:
-        require_choice(f"{group} key", key, [name for name in parameters if name not in offered])
+        known = [f"{group}.{name}" for name in parameters if name not in offered]
+        require_choice("key", f"{group}.{key}", known)
     return partial(component, **arguments, **{k: v for k, v in offered.items() if k in parameters})
 
 

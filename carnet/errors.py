@@ -16,7 +16,7 @@ def require(condition: object, message: str) -> None:
 
 
 def require_choice(key: str, value: object, choices: Iterable[object]) -> None:
-    choices = list(choices)
+    choices = sorted(choices, key=str) if isinstance(choices, set) else list(choices)
     listed = ", ".join(map(str, choices))
     require(value in choices, f"{key}={value} is not known. Choose from: {listed}.")
 

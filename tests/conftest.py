@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from helpers import run_carnet, train
 
+from carnet.models.backbones.timm_backbone import TimmBackbone
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _session_cache(tmp_path_factory):
@@ -39,3 +41,16 @@ def real_data():
     if "CARNET_TEST_DATA" not in os.environ:
         pytest.skip("CARNET_TEST_DATA is not set")
     return Path(os.environ["CARNET_TEST_DATA"])
+
+
+@pytest.fixture
+def backbone_calls(empty_cache, monkeypatch):
+    """The number of images in each call of a timm backbone, starting from an empty cache."""
+    calls, extract = [], TimmBackbone.extract
+
+    def counted(self, pixels):
+        calls.append(len(pixels))
+        return extract(self, pixels)
+
+    monkeypatch.setattr(TimmBackbone, "extract", counted)
+    return calls

@@ -12,6 +12,7 @@ from typing import Any, cast
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
@@ -21,8 +22,12 @@ from carnet.errors import CarnetError
 
 Verb = Callable[[dict[str, Any]], Any]  # from a plain config
 
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = Path(__file__).absolute().parent.parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+class _Refusal(BaseException):
+    """Takes a `CarnetError` past Hydra, which adds a line of its own to every `Exception`."""
 
 
 def launch(name: str, verb: Verb, arguments: Sequence[str]) -> None:
@@ -33,6 +38,8 @@ def launch(name: str, verb: Verb, arguments: Sequence[str]) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, and are not printed by Hydra
     try:
         hydra.main(str(CONF), name, version_base="1.3")(job)()
+    except _Refusal as refusal:
+        raise CarnetError(str(refusal.__cause__)) from refusal
     except (HydraException, OmegaConfBaseException) as error:
         raise CarnetError(_explain(error, name, sys.argv[1:])) from error
     except OSError as error:
@@ -69,6 +76,10 @@ def _run_job(verb: Verb, config: DictConfig) -> Any:
     tune_process()
     try:
         return verb(plain(config))
+    except CarnetError as error:
+        if HydraConfig.get().mode is RunMode.MULTIRUN:
+            raise  # Hydra names the job, and runs the others
+        raise _Refusal from error
     finally:
         # Hydra makes the job's folder before we know whether anything will be written there.
         with suppress(OSError):

@@ -77,6 +77,7 @@ class FeatureCache:
         shard = self.folder / _hash("".join(images))
         with atomic_write(shard.with_suffix(".npy")) as file:
             np.save(file, np.concatenate(tables))
+        _table.cache_clear()  # it may have replaced a damaged shard
         write_text(shard.with_suffix(".keys"), "\n".join(images))
 
     def _require_space(self, needed: int, bar: Any) -> None:

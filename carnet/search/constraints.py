@@ -62,4 +62,5 @@ def penalise_trigrams(penalty: float, log_probs: Tensor, history: Tensor) -> Non
     trigrams = history.unfold(1, 3, 1)  # [R, t - 2, 3]
     same_start = (trigrams[..., :2] == history[:, None, -2:]).all(2)
     within_sentence = (trigrams >= FIRST_WORD).all(2)
-    log_probs.scatter_add_(1, trigrams[..., 2], -penalty * (same_start & within_sentence))
+    uses = (same_start & within_sentence).to(log_probs.dtype)
+    log_probs.scatter_add_(1, trigrams[..., 2], -penalty * uses)

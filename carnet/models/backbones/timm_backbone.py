@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from carnet.errors import require
 from carnet.models.backbones.base import Backbone
 from carnet.models.kernels.convolution import fuse_convolutions
-from carnet.models.kernels.linear import ONEDNN
+from carnet.models.kernels.linear import onednn_dtype
 from carnet.types import Features, Preprocessing
 
 
@@ -54,8 +54,7 @@ class TimmBackbone(Backbone):
         return fuse_convolutions(self.network).forward
 
     def extract(self, pixels: Tensor) -> Features:
-        plain_float = pixels.is_cpu and not torch.is_autocast_enabled("cpu")
-        if ONEDNN and plain_float and isinstance(self.network, ResNet | VGG):
+        if onednn_dtype(pixels) is torch.float32 and isinstance(self.network, ResNet | VGG):
             output = self._fused(pixels)
         else:
             output = self.network.forward_features(pixels)

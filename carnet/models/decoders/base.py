@@ -43,10 +43,12 @@ class WordLSTM(Decoder):
         layers: int = 1,
         dropout: float = 0.0,
         layer_dropout: float = 0.0,
+        embedding_dropout: float = 0.0,
         output_dim: int | None = None,
     ) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocabulary_size, embedding_dim)
+        self.embedding_dropout = Dropout(embedding_dropout)  # one mask per word and batch
         self.lstm = LSTM(embedding_dim, hidden_dim, layers, layer_dropout)
         self.dropout = Dropout(dropout)
         self.output = Linear(output_dim or hidden_dim, vocabulary_size)
@@ -55,7 +57,8 @@ class WordLSTM(Decoder):
         """Words as input to the LSTM's gates [R, 4H], computed once per distinct word."""
         unique = tokens.unique(return_inverse=True)
         distinct, inverse = (x.to(self.embedding.weight.device, non_blocking=True) for x in unique)
-        return self.lstm.project(self.embedding(distinct)).index_select(0, inverse)
+        vectors = self.embedding_dropout(self.embedding(distinct))
+        return self.lstm.project(vectors).index_select(0, inverse)
 
     def advance(
         self, word: Tensor, context: Context, state: State, groups: Groups

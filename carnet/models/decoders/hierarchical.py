@@ -42,7 +42,13 @@ class Hierarchical(WordLSTM):
     ) -> None:
         # A merge model: the topic joins the word RNN's output only at the last layer.
         super().__init__(
-            vocabulary_size, embedding_dim, hidden_dim, layers, dropout, dropout, 2 * hidden_dim
+            vocabulary_size,
+            embedding_dim,
+            hidden_dim,
+            layers,
+            dropout,
+            embedding_dropout=dropout,
+            output_dim=2 * hidden_dim,
         )
         self.sentence_lstm = LSTM(memory_dim, sentence_dim)
         self.stop = Linear(sentence_dim, 2)
@@ -70,10 +76,11 @@ class Hierarchical(WordLSTM):
             tokens = tokens.index_fill(0, rows, BOS)
 
         h, words = self.lstm(self.embed(tokens), words)
-        log_probs = self.output(torch.cat([h, sentence.topic], dim=1)).float().log_softmax(1)
+        nested = self.output(torch.cat([h, sentence.topic], dim=1)).float().log_softmax(1)
+        log_probs = nested.clone()
+        log_probs[:, [SEP, EOS]] = nested[:, [END]] + sentence.stop_log_probs
         # The word RNN's own EOS column is never a target. Its mass goes where search never does.
-        log_probs[:, PAD] = log_probs[:, PAD].logaddexp(log_probs[:, EOS])
-        log_probs[:, [SEP, EOS]] = log_probs[:, [END]] + sentence.stop_log_probs
+        log_probs[:, PAD] = nested[:, PAD].logaddexp(nested[:, EOS])
         return StepOutput(log_probs, None, (sentence, words))
 
     def forward(self, memory: Memory, captions: Captions) -> DecoderOutput:

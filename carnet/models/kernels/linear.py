@@ -14,14 +14,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
-_DTYPES = {torch.float32} if ONEDNN else set()
-if ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported():
-    _DTYPES.add(torch.bfloat16)
+_DTYPES: set[torch.dtype] = set()
+if torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64"):
+    _DTYPES.add(torch.float32)
+    if torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        _DTYPES.add(torch.bfloat16)
 
 _prepared: ContextVar[dict[tuple[object, ...], "_Prepared"] | None] = ContextVar(
     "prepared", default=None
 )
+
+
+def onednn_dtype(input: Tensor) -> torch.dtype | None:
+    """The type that oneDNN would compute in, or None where it is absent or switched off."""
+    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else input.dtype
+    return dtype if input.is_cpu and dtype in _DTYPES and torch.backends.mkldnn.enabled else None
 
 
 @contextmanager
@@ -37,13 +44,13 @@ def fixed_weights() -> Iterator[None]:
 
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else input.dtype
-        if not input.is_cpu or dtype not in _DTYPES or not input.numel():
+        if (dtype := onednn_dtype(input)) is None or not input.numel():
             return super().forward(input)
-        if (known := _prepared.get()) is None:
+        known, key = _prepared.get(), (self, dtype, torch.is_grad_enabled())
+        if known is None:
             layer = _Prepared(self, dtype, repeated=False)
-        elif (layer := known.get(key := (self, dtype, torch.is_grad_enabled()))) is None:  # type: ignore[assignment]
-            layer = known[key] = _Prepared(self, dtype, repeated=True)
+        else:
+            layer = known.get(key) or known.setdefault(key, _Prepared(self, dtype, repeated=True))
         rows = input.reshape(-1, self.in_features).to(dtype)
         if torch.is_grad_enabled():
             output = _Product.apply(rows, layer.anchor, layer)
@@ -75,7 +82,7 @@ class _Prepared:
             self.matrix = torch.ops.mkldnn._reorder_linear_weight(weight, 128)
         self.uses: list[tuple[Tensor, Tensor]] = []  # input, and gradient of the output
         self.anchor = None
-        if torch.is_grad_enabled() and layer.weight.requires_grad:
+        if torch.is_grad_enabled() and any(p.requires_grad for p in layer.parameters()):
             self.anchor = _WeightGradient.apply(layer.weight, layer.bias, self.uses)
 
 

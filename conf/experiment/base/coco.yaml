@@ -17,7 +17,7 @@ decoder:
 data:
   min_word_count: 5
 trainer:
-  max_epochs: 15
+  max_epochs: 20  # the source's four passes over five captions an image
 
 head:
   batch_norm: true

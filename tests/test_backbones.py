@@ -1,0 +1,83 @@
+"""Backbones. The tests with pretrained weights download them, and skip if they cannot."""
+
+import os
+
+import pytest
+import timm
+import torch
+from helpers import compose, noise_picture, run_script, train, weights
+from huggingface_hub import hf_hub_download
+from torch.testing import assert_close
+
+from carnet import Captioner, CarnetError
+from carnet.build import build_backbone
+
+SMALL = ["data.scenes=10", "hidden_dim=16", "trainer.max_epochs=1", "search.max_length=4"]
+
+
+def needs(repository):
+    try:
+        hf_hub_download(repository, "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"cannot download {repository}: {error}")
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit", "test_convnext", "test_mambaout"])
+def test_any_timm_family_gives_regions_row_by_row(name):
+    torch.manual_seed(0)
+    backbone = build_backbone({"name": "timm", "weights": name, "pretrained": False})
+    size = backbone.preprocessing.size
+    pixels = torch.full((2, size, size, 3), 128, dtype=torch.uint8)
+    pixels[1, : size // 5, -size // 5 :] = 255  # the top right corner
+    regions = backbone(pixels).regions.float()
+    side = int(regions.shape[1] ** 0.5)
+    assert regions.shape == (2, side**2, backbone.feature_dim)
+    row, column = divmod(int((regions[0] - regions[1]).norm(dim=1).argmax()), side)
+    assert row < side / 2 <= column
+
+
+def test_pretrained_features_are_timms_own():
+    needs("timm/resnet18.a1_in1k")
+    backbone = build_backbone(compose("encoder=resnet18")["encoder"])
+    reference = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    transform = timm.data.create_transform(
+        **timm.data.resolve_data_config(model=reference) | {"crop_pct": 1}
+    )
+    picture = noise_picture(0, (224, 224))
+    pixels = torch.frombuffer(bytearray(picture.tobytes()), dtype=torch.uint8).view(1, 224, 224, 3)
+    assert_close(
+        backbone(pixels).pooled.float(), reference(transform(picture)[None]), atol=2e-3, rtol=2e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("encoder", "repository", "size", "regions"),
+    [
+        ("resnet18", "timm/resnet18.a1_in1k", 64, 4),
+        ("dinov2", "facebook/dinov2-small", 56, 64),
+        ("detr", "facebook/detr-resnet-50", 64, 36),
+    ],
+)
+def test_a_frozen_backbone_is_stored_by_name_and_exported_to_work_offline(
+    carnet, encoder, repository, size, regions, tmp_path
+):
+    needs(repository)
+    run = train(tmp_path / "run", f"encoder={encoder}", f"encoder.size={size}", base=SMALL)
+    assert not [name for name in weights(run / "checkpoints/best.ckpt") if "backbone" in name]
+    noise_picture(0).save("photo.png")
+    caption = Captioner.load(run).caption("photo.png")
+    assert caption.attention.shape[1] == regions
+    assert (caption.boxes is not None) == (encoder == "detr")
+
+    assert carnet("export", f"ckpt={run}", "output=whole.ckpt", "backbone=true").code == 0
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "nothing")}
+    result = run_script("predict.py", "ckpt=whole.ckpt", "image=photo.png", env=offline)
+    assert (result.code, result.out.strip()) == (0, caption.text), result.err
+    assert Captioner.load("whole.ckpt").caption("photo.png").score == pytest.approx(
+        caption.score, abs=1e-3
+    )
+
+    content = torch.load(run / "checkpoints/best.ckpt") | {"backbone_hash": "other"}
+    torch.save(content, "other.ckpt")
+    with pytest.raises(CarnetError, match="not the ones"):
+        Captioner.load("other.ckpt")

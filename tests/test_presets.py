@@ -1,0 +1,62 @@
+import pytest
+import torch
+from helpers import compose, noise_picture, train, weights
+
+from carnet import Captioner
+from carnet.build import build_model
+from carnet.cli.launch import CONF
+from carnet.config import check_training
+
+SOURCES = sorted(p.stem for p in (CONF / "experiment").glob("*.yaml") if "flickr8k" not in p.stem)
+SMALL = [
+    "data=demo",
+    "data.scenes=12",
+    "hidden_dim=16",
+    "encoder.pretrained=false",
+    "encoder.size=32",
+]
+
+
+def test_coco_resnet50_has_the_sources_parameter_count():
+    model = build_model(compose("experiment=coco_resnet50"), None, 2048, 8855)
+    assert sum(p.numel() for p in model.parameters() if p.requires_grad) == 12_227_735
+
+
+def test_carnet_attention_has_the_sources_sizes():
+    config = compose("experiment=carnet_attention")
+    attention = build_model(config, None, 2048, 10).decoder.attention
+    assert (attention.key.weight.shape, attention.gate.weight.shape) == ((1024, 2048), (2048, 1024))
+    assert config["data"]["splits"] == [0.6, 0.3, 0.1]
+
+
+@pytest.mark.parametrize("decoder", ["vI", "vHC"])
+def test_a_preset_takes_another_decoder_and_data_set(decoder):
+    config = compose("experiment=carnet_vh", f"decoder={decoder}", "data=flickr8k")
+    check_training(config)
+    assert (config["decoder"]["name"], config["data"]["name"]) == (decoder, "flickr8k")
+
+
+@pytest.mark.parametrize("preset", SOURCES)
+def test_each_preset_trains_and_captions(preset, tmp_path):
+    extra = {
+        "vgg16_fasttext": ["word_vectors=null"],
+        "paragraph_hierarchical": ["encoder=resnet18"],
+    }.get(preset, ["encoder.weights=test_resnet"] * (preset != "coco_resnet152"))
+    run = train(tmp_path, f"experiment={preset}", "trainer.max_epochs=1", *extra, base=SMALL)
+    assert Captioner.load(run).caption(noise_picture(0)).text
+
+
+def test_vgg16s_last_block_changes_from_its_epoch_and_not_before(carnet, tmp_path):
+    preset = ["experiment=vgg16_fasttext", "word_vectors=null", "finetune.from_epoch=3"]
+    stages = []
+    train(tmp_path, *preset, "trainer.max_epochs=1", base=SMALL)
+    for epochs in (1, 2, 3):
+        assert carnet("train", f"resume={tmp_path}", f"trainer.max_epochs={epochs}").code == 0
+        stages.append(weights(tmp_path / "checkpoints/last.ckpt"))
+
+    def changed(before, after):
+        names = [name for name in before if not torch.equal(before[name], after[name])]
+        return {name.split(".")[3] for name in names if name.startswith("backbone")}
+
+    assert changed(*stages[:2]) == set()
+    assert changed(*stages[1:]) == {"24", "26", "28"}

@@ -1,0 +1,190 @@
+from collections import Counter
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+import pytest
+import torch
+from helpers import compose, random_captions, random_features, small_model
+
+from carnet.errors import CarnetError
+from carnet.generation import Generator, by_consensus
+from carnet.metrics import DocumentFrequencies, mean_cider
+from carnet.search.constraints import ban, count_sentences, penalise_trigrams
+from carnet.search.loop import search
+from carnet.search.selectors import Sampler, TopK
+from carnet.search.settings import SearchSettings
+from carnet.tokens import BOS, EOS, FIRST_WORD, SEP, UNK
+from carnet.types import Hypothesis, Memory, StepOutput, select_rows
+
+A, B, C, D = range(FIRST_WORD, FIRST_WORD + 4)
+DEFAULTS = SearchSettings(**compose()["search"])
+FREQUENCIES = DocumentFrequencies.count(random_captions(50))
+METHODS = [{"beam_size": 1}, {"beam_size": 3}, {"method": "sample"}]
+
+
+class Chain:
+    """A decoder whose next token depends on the last alone."""
+
+    def __init__(self, transitions):
+        self.table = torch.zeros(D + 1, D + 1)
+        self.table[:, EOS] = 1
+        for token, choices in transitions.items():
+            self.table[token] = torch.tensor([choices.get(each, 0.0) for each in range(D + 1)])
+
+    def start(self, memory):
+        return None, memory.pooled
+
+    def step(self, tokens, context, state):
+        return StepOutput(self.table[tokens].log(), None, state)
+
+
+def blank(images=1):
+    return Memory(torch.zeros(images, 1))
+
+
+def generate(decoder, memory, paragraphs=False, **changes):
+    return Generator([decoder], DEFAULTS.updated(changes), paragraphs, FREQUENCIES)([memory])
+
+
+def sentences_of(tokens):
+    return [list(run) for is_end, run in groupby(tokens, SEP.__eq__) if not is_end]
+
+
+def test_a_beam_finds_what_greedy_search_misses():
+    chain = Chain({BOS: {A: 0.6, B: 0.4}, A: {C: 0.4, D: 0.3, EOS: 0.3}})
+    assert generate(chain, blank(), beam_size=1)[0][0].tokens == [A, C]
+    [[best, _]] = generate(chain, blank(), beam_size=2)
+    assert (best.tokens, best.score) == ([B], pytest.approx(np.log(0.4)))
+    assert generate(chain, blank(), beam_size=3, length_penalty=2)[0][0].tokens == [A, C]
+
+
+@pytest.mark.parametrize("selector", [TopK(1), TopK(50), Sampler(4)])
+def test_when_nothing_ends_the_best_partial_caption_is_marked_as_cut(selector):
+    model = small_model("vHC", vocabulary_size=FIRST_WORD + 2)
+    no_end = partial(ban, list(range(FIRST_WORD)))
+    for found in search(model.decoder, model.encode(random_features(2)), selector, [no_end], 4):
+        assert found
+        assert all(each.cut and len(each.tokens) == 4 for each in found)
+        assert found[0].score == max(each.score for each in found) > -np.inf
+
+
+@pytest.mark.parametrize("changes", [*METHODS, {"method": "consensus"}])
+def test_no_special_token_is_output_and_every_word_can_be(changes):
+    for word in (A, D):
+        chain = Chain({BOS: {UNK: 0.4, BOS: 0.2, SEP: 0.2, EOS: 0.15, word: 0.05}})
+        assert generate(chain, blank(), **changes)[0][0].tokens == [word]
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, [0.5, 0.3, 0.15, 0.05]),
+        ({"temperature": 0.5}, [0.25, 0.09, 0.0225, 0.0025]),
+        ({"top_k": 2}, [0.5, 0.3, 0, 0]),
+        ({"top_p": 0.9}, [0.5, 0.3, 0.15, 0]),
+    ],
+)
+def test_samples_follow_the_shaped_distribution(changes, expected):
+    chain = Chain({BOS: {A: 0.5, B: 0.3, C: 0.15, D: 0.05}})
+    found = generate(chain, blank(4000), method="sample", **changes)
+    counts = Counter(each[0].tokens[0] for each in found)
+    shares = [counts[word] / 4000 for word in (A, B, C, D)]
+    assert shares == pytest.approx(np.divide(expected, sum(expected)), abs=0.025)
+    assert [share > 0 for share in shares] == [share > 0 for share in expected]
+
+
+def test_many_samples_of_one_image_are_all_kept_and_unbiased():
+    chain = Chain({BOS: {A: 1.0}, A: {A: 0.5, EOS: 0.5}})
+    sampler = Sampler(1000, generator=torch.Generator().manual_seed(0))
+    [found] = search(chain, blank(), sampler, [], 30)
+    assert len(found) == 1000
+    assert np.mean([len(each.tokens) for each in found]) == pytest.approx(2, abs=0.15)
+
+
+def test_the_trigram_penalty_counts_earlier_uses_within_sentences():
+    history = torch.tensor([[BOS, A, B, C, A, B, C, SEP, A, B, SEP, D, A, B, D, A, B]])
+    log_probs = torch.zeros(1, D + 1)
+    penalise_trigrams(1.5, log_probs, history)
+    assert {t: x for t, x in enumerate(log_probs[0].tolist()) if x} == {C: -3, D: -1.5}
+
+
+@pytest.mark.parametrize("changes", METHODS)
+@pytest.mark.parametrize("decoder", ["hierarchical", "vHC"])
+def test_the_trigram_penalty_holds_across_a_paragraph(decoder, changes):
+    model = small_model(decoder)
+    memory, shape = model.encode(random_features(3)), {"min_length": 6, "max_length": 8}
+
+    def repeats(penalty):
+        count = 0
+        found = generate(
+            model.decoder, memory, True, sentences=6, trigram_penalty=penalty, **shape, **changes
+        )
+        for best, *_ in found:
+            runs = [zip(s, s[1:], s[2:], strict=False) for s in sentences_of(best.tokens)]
+            trigrams = [trigram for run in runs for trigram in run]
+            count += len(trigrams) - len(set(trigrams))
+        return count
+
+    assert repeats(100) == 0 < repeats(0)
+
+
+@pytest.mark.parametrize("changes", METHODS)
+@pytest.mark.parametrize("count", [1, 4, 8])
+@pytest.mark.parametrize("decoder", ["hierarchical", "vHC"])
+def test_a_forced_count_gives_that_many_whole_sentences(decoder, count, changes):
+    model = small_model(decoder)
+    memory, shape = model.encode(random_features(3)), {"min_length": 3, "max_length": 7}
+    for best, *_ in generate(model.decoder, memory, True, sentences=count, **shape, **changes):
+        assert not best.cut
+        assert len(sentences_of(best.tokens)) == count
+        assert all(3 <= len(words) <= 7 for words in sentences_of(best.tokens))
+
+
+def test_forcing_more_sentences_does_not_make_them_run_on():
+    chain = Chain({BOS: {A: 1.0}, SEP: {A: 1.0}, A: {EOS: 0.8, SEP: 0.01, A: 0.19}})
+    assert generate(chain, blank(), True, sentences=3)[0][0].tokens == [A, SEP, A, SEP, A]
+    log_probs = chain.table[[A]].log()
+    count_sentences(0, 1, log_probs, torch.tensor([[BOS, A]]))
+    assert log_probs.exp()[0, [EOS, SEP]].tolist() == pytest.approx([0.81, 0])
+
+
+def test_consensus_prefers_the_caption_that_the_samples_agree_with():
+    lone, common = [A, A], [[B, C, D, A], [B, C, D, B], [C, C, D, A]]
+    samples = [Hypothesis(tokens, -5.0, False) for tokens in [lone, *common]]
+    [ranked] = by_consensus([[Hypothesis(lone, -0.1, False)]], [samples], FREQUENCIES)
+    assert (ranked[0].tokens, ranked[-1].tokens) == (common[0], lone)
+
+
+def test_consensus_is_the_same_for_an_image_whatever_its_batch():
+    model, features = small_model("vHCAttention"), random_features(20)
+
+    def best(images):
+        memory = model.encode(select_rows(features, torch.tensor(images)))
+        return [each[0].tokens for each in generate(model.decoder, memory, method="consensus")]
+
+    together = best(list(range(20)))
+    assert best([19, 3]) + best([7]) == [together[19], together[3], together[7]]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"beam_size": 10**6}, "from 1 to 1024"),
+        ({"max_length": 10**6}, "from 1 to 500"),
+        ({"beam_size": 2.5}, "whole number"),
+        ({"top_k": 5}, "add search=sample"),
+        ({"beams": 5}, "beam_size"),
+    ],
+)
+def test_bad_settings_are_refused(changes, message):
+    with pytest.raises(CarnetError, match=message):
+        DEFAULTS.updated(changes)
+
+
+def test_the_self_critical_reward_counts_the_end_token():
+    """Or a caption that trails off in a common phrase would score as well as a whole one."""
+    references = [[[A, B, C, D, EOS]], [[D, D, EOS]]]
+    frequencies = DocumentFrequencies.count(references)
+    [[whole, trailing]] = mean_cider([[[B, C, D, EOS], [A, B, C, EOS]]], references[:1], frequencies)
+    assert whole > trailing
