@@ -32,11 +32,16 @@ class Caption:
     def __str__(self) -> str:
         return self.text
 
+    @property
+    def has_regions(self) -> bool:
+        """Whether it is known where on the picture the regions lie."""
+        return self.preprocessing is not None or self.boxes is not None
+
     def figures(self) -> dict[str, Image.Image]:
         """The "caption" figure, and the "attention" figure where the decoder attends."""
         photo = open_image(self.image, FIGURE_PIXELS)
         figures = {"caption": caption_figure(photo, self.text)}
-        if self.attention is not None and (self.preprocessing or self.boxes is not None):
+        if self.attention is not None and self.has_regions:
             side = math.isqrt(self.attention.shape[1])
             grid = (side, side) if self.boxes is None else None
             seen = window(photo.size, self.preprocessing)

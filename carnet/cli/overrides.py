@@ -9,7 +9,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 PATH_KEYS = {
     *("ckpt", "image", "output", "predictions", "references", "resume", "init_from"),
     *("word_vectors", "run", "runs", "baseline", "save_predictions", "encoder.root"),
-    *("data.root", "data.captions", "data.images"),
+    *("data.root", "data.captions", "data.images", "plot"),
 }
 TEXT_KEYS = {"clear", *(f"data.{name}_column" for name in ("image", "caption", "id", "split"))}
 FOLDER_KEYS = {"hydra.run.dir", "hydra.sweep.dir"}  # in which `${...}` keeps its meaning

@@ -24,7 +24,7 @@ BOXES_DRAWN = 5  # per word; more hide the picture
 
 def caption_figure(image: Picture, caption: str) -> Image.Image:
     """The picture above its caption."""
-    return _sheet([_card(_fit(image, 640, 560), [caption], text_size=20, min_width=360)])
+    return _sheet([_card(fitted(image, 640, 560), [caption], text_size=20, min_width=360)])
 
 
 def attention_figure(
@@ -42,7 +42,7 @@ def attention_figure(
     Each word's weights are shown relative to its largest.
     """
     require(grid or boxes is not None, "Attention cannot be drawn: the regions have no boxes.")
-    photo = _fit(image, 240, 240)
+    photo = fitted(image, 240, 240)
     shaded = _tint(photo.convert("L").convert("RGB"), SHADE, 0.62)
     lit = _tint(photo, GLOW, 0.3)
     panels = [photo]
@@ -61,7 +61,7 @@ def contact_sheet(images: Sequence[Picture], captions: Sequence[Sequence[str]]) 
     cards = []
     for image, texts in zip(images, captions, strict=True):
         frame = Image.new("RGB", (304, 228), (241, 243, 245))  # equal frames line the texts up
-        photo = _fit(image, *frame.size)
+        photo = fitted(image, *frame.size)
         frame.paste(photo, ((frame.width - photo.width) // 2, (frame.height - photo.height) // 2))
         cards.append(_card(frame, texts, text_size=13, centred=False))
     return _sheet(cards)
@@ -72,7 +72,7 @@ def save_figure(figure: Image.Image, path: Path) -> None:
         figure.save(file, "PNG", compress_level=1)
 
 
-def _fit(image: Picture, width: int, height: int) -> Image.Image:
+def fitted(image: Picture, width: int, height: int) -> Image.Image:
     photo = open_image(image, at_least=max(width, height))
     scale = min(width / photo.width, height / photo.height)
     size = max(1, round(photo.width * scale)), max(1, round(photo.height * scale))

@@ -1,0 +1,154 @@
+"""Runs grouped by their settings, and how each group differs from a baseline."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from carnet.config import flatten, overridden
+from carnet.data.corpus import load_corpus
+from carnet.data.records import Record
+from carnet.errors import require, require_choice
+from carnet.metrics import SCORE_KEYS
+from carnet.report.bootstrap import interval, resampled
+from carnet.report.differences import Settings, as_typed, differing_settings
+from carnet.report.finished import FinishedRun, reading_data
+from carnet.report.headings import HEADINGS
+
+_REASONS = {
+    "fingerprint": "Their splits hold different images or captions.",
+    "tokenizer": "Their scores count different tokens.",
+    "references": "They were scored against different references.",
+    "search": "To compare the searches as well, add vary_search=true.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Runs that differ in nothing but their seed."""
+
+    settings: Settings
+    runs: list[FinishedRun]
+
+    @property
+    def label(self) -> str:
+        return ",".join(f"{key}={as_typed(value)}" for key, value in self.settings.items())
+
+    def values(self, score: str) -> list[float]:
+        return [run.scores[score] for run in self.runs]
+
+    def mean(self, score: str) -> float:
+        return statistics.fmean(self.values(score))
+
+    def spread(self, score: str) -> float | None:
+        """The sample standard deviation."""
+        return statistics.stdev(self.values(score)) if len(self.runs) > 1 else None
+
+
+class Difference(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    groups: list[Group]
+    differences: dict[Group, Difference]  # from the baseline, which has no entry
+    score: str
+    confidence: float
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self.groups[0].settings)
+
+    @property
+    def scores(self) -> list[str]:
+        """Those that every run has."""
+        runs = [run for group in self.groups for run in group.runs]
+        return [key for key in HEADINGS if all(key in run.scores for run in runs)]
+
+
+def compare(
+    runs: Sequence[FinishedRun],
+    baseline: str | None,
+    score: str,
+    confidence: float,
+    resamples: int,
+    seed: int,
+    moved: Mapping[str, Any],
+) -> Comparison:
+    """`moved` has the `data` paths that are no longer those of the first run."""
+    require_choice("score", score, SCORE_KEYS)
+    require(score in runs[0].scores, f"These runs have no {score}: one image is too few for it.")
+    groups = _group_by_settings(runs)
+    base = _find_baseline(groups, baseline)
+    differences = {}
+    if len(groups) > 1:
+        records = _all_records(overridden(runs[0].config["data"], moved))
+        samples = {
+            group: resampled(
+                [run.rescored(records)[1] for run in group.runs], score, resamples, seed
+            )
+            for group in groups
+        }
+        for group in groups:
+            if group is not base:
+                limits = interval(samples[group] - samples[base], confidence)
+                differences[group] = Difference(group.mean(score) - base.mean(score), *limits)
+    return Comparison(groups, differences, score, confidence)
+
+
+def require_comparable(runs: Sequence[FinishedRun], vary_search: bool) -> None:
+    require(len(runs) > 1, "A comparison needs at least two runs.")
+    first = runs[0]
+    for other in runs[1:]:
+        for part in first.protocol:
+            ours, theirs = (dict(flatten({part: run.protocol[part]})) for run in (first, other))
+            changes = [
+                f"{k} is {v} and {theirs.get(k)}" for k, v in ours.items() if v != theirs.get(k)
+            ]
+            require(
+                not changes or (part == "search" and vary_search),
+                f"{first.folder} and {other.folder} cannot be compared: {'; '.join(changes)}. "
+                f"{_REASONS[part]}",
+            )
+
+
+def _group_by_settings(runs: Sequence[FinishedRun]) -> list[Group]:
+    groups: dict[tuple[Any, ...], Group] = {}
+    for run, settings in zip(runs, differing_settings([run.config for run in runs]), strict=True):
+        groups.setdefault(tuple(settings.values()), Group(settings, [])).runs.append(run)
+    return list(groups.values())
+
+
+def _find_baseline(groups: Sequence[Group], name: str | None) -> Group:
+    """By one of its run folders, or by settings as in `decoder=vH,hidden_dim=512`."""
+    if name is None:
+        return groups[0]
+
+    def is_named(group: Group) -> bool:
+        has_folder = any(run.folder.resolve() == Path(name).resolve() for run in group.runs)
+        return has_folder or {*name.split(",")} <= {*group.label.split(",")}
+
+    named = list(filter(is_named, groups))
+    require(
+        len(named) == 1,
+        f"baseline={name} names {len(named)} rows. Give the folder of one of the runs, or one of: "
+        + "  ".join(f"baseline={group.label}" for group in groups),
+    )
+    return named[0]
+
+
+class _EveryImage:
+    """Stands in for outside features, so that references are read without opening an image."""
+
+    def __contains__(self, key: object) -> bool:
+        return True
+
+
+def _all_records(data: Mapping[str, Any]) -> list[Record]:
+    with reading_data():
+        corpus = load_corpus({**data, "download": False}, _EveryImage())
+    return [record for split in corpus.splits.values() for record in split]

@@ -1,0 +1,54 @@
+"""Where a model looked while it wrote captions that are already known."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from carnet.caption import Caption
+from carnet.captioner import Captioner
+from carnet.data.batches import SEARCH_BATCH
+from carnet.data.records import Record
+from carnet.evaluation import Evaluation, examples
+from carnet.generation import Generator
+from carnet.models.decoders.ensemble import Ensemble
+from carnet.models.kernels import fixed_weights
+from carnet.tokens import BOS, EOS
+from carnet.types import Hypotheses, Hypothesis, Memory
+
+
+class Replay(Generator):
+    """Feeds the decoder each image's caption. Searching again may find another one."""
+
+    def __init__(self, captioner: Captioner, texts: Sequence[str]) -> None:
+        self.decoder = Ensemble([model.decoder for model in captioner.models])
+        self.settings = replace(captioner.settings, rerank=0)
+        sentences = (captioner.tokenizer.sentences(text) or [[]] for text in texts)
+        self.captions = [captioner.vocabulary.encode(each)[:-1] for each in sentences]
+
+    def __call__(self, memories: Sequence[Memory], with_attention: bool = False) -> Hypotheses:
+        rows = [torch.tensor([BOS, *ids[:-1]]) for ids in self.captions]
+        inputs = pad_sequence(rows, padding_value=EOS).to(memories[0].pooled.device)  # [t, B]
+        maps = []
+        with fixed_weights():
+            context, state = self.decoder.start(memories)
+            for tokens in inputs:
+                _, attention, state = self.decoder.step(tokens, context, state)
+                if attention is None:
+                    return [[Hypothesis(ids, 0.0, cut=False)] for ids in self.captions]
+                maps.append(attention.float().cpu())
+        pairs = zip(self.captions, torch.stack(maps, dim=1), strict=True)
+        return [[Hypothesis(ids, 0.0, False, own[: len(ids)])] for ids, own in pairs]
+
+
+def replayed(evaluation: Evaluation, texts: Mapping[Record, str]) -> Iterator[Caption | None]:
+    """Each text with its attention, or None if the model has no regions to attend to."""
+    captioner, records = evaluation.captioner, list(texts)
+    if not captioner.models[0].head.gives_regions:  # which spares running the backbone
+        yield from [None] * len(records)
+        return
+    sources = evaluation.sources(records)
+    for start in range(0, len(records), SEARCH_BATCH):
+        batch = records[start : start + SEARCH_BATCH]
+        yield from examples(captioner, Replay(captioner, [texts[r] for r in batch]), sources, batch)

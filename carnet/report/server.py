@@ -1,0 +1,87 @@
+"""Serves a Gradio page to this computer alone."""
+
+import json
+import os
+import re
+import socket
+import tempfile
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.middleware.trustedhost import TrustedHostMiddleware
+
+from carnet.errors import CarnetError, require_number
+
+HOST = "127.0.0.1"
+MAX_UPLOAD = "50mb"
+_OWN_ORIGIN_ONLY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
+_ADDRESS = re.compile(r"https?:/", re.IGNORECASE)
+
+
+def listen(port: int) -> socket.socket:
+    """Port 0 is any free one."""
+    require_number("port", port, int, 0, 65535)
+    try:
+        return socket.create_server((HOST, port))
+    except OSError as error:
+        raise CarnetError(
+            f"Port {port} is taken or not allowed ({os.strerror(error.errno or 0)}). "
+            "Choose another with port=NUMBER, or any free one with port=0."
+        ) from error
+
+
+@contextmanager
+def private_uploads() -> Iterator[Path]:
+    """The one folder that Gradio serves files from. By default, all its apps would share one."""
+    with tempfile.TemporaryDirectory(prefix="carnet-") as name:
+        folder = Path(name).resolve()
+        os.environ["GRADIO_TEMP_DIR"] = os.environ["GRADIO_EXAMPLES_CACHE"] = str(folder)
+        os.environ.pop("GRADIO_ALLOWED_PATHS", None)
+        yield folder
+
+
+def serve(page: gr.Blocks, listener: socket.socket) -> None:
+    """Until a signal stops it. Gradio's own `launch` would let the environment turn sharing on."""
+    app = FastAPI(openapi_url=None)
+    app.middleware("http")(_stay_local)
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"])
+    gr.mount_gradio_app(
+        app,
+        page,
+        "/",
+        server_name=HOST,
+        theme=gr.themes.Default(primary_hue="blue", font=["system-ui"], font_mono=["monospace"]),
+        footer_links=[],
+        max_file_size=MAX_UPLOAD,
+        run_history=False,
+        enable_monitoring=False,
+        ssr_mode=False,
+        mcp_server=False,
+    )
+    print(f"Serving on http://{HOST}:{listener.getsockname()[1]} (Ctrl-C stops it)", flush=True)
+    config = uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1)
+    uvicorn.Server(config).run([listener])
+
+
+async def _stay_local(
+    request: Request, answer: Callable[[Request], Awaitable[Response]]
+) -> Response:
+    """Gradio downloads a web address that is given in place of a file."""
+    files = [request.scope["path"]]
+
+    def note_file(entry: dict[str, Any]) -> None:
+        files.append(str(entry.get("path")))
+
+    if not request.headers.get("content-type", "").startswith("multipart/form-data"):
+        with suppress(ValueError):  # Gradio refuses what is not JSON
+            json.loads(await request.body(), object_hook=note_file)
+    if any(map(_ADDRESS.search, files)):
+        return Response("Only uploaded files are read.", 403)
+    response = await answer(request)
+    response.headers["Content-Security-Policy"] = _OWN_ORIGIN_ONLY
+    return response

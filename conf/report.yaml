@@ -1,0 +1,25 @@
+defaults:
+  - command
+  - _self_
+
+run: ???  # a finished run's folder
+split: val  # or test
+output: null  # an HTML file; null is report_SPLIT.html in the run's folder
+max_images: 1000  # of a larger split, these are spread evenly from the lowest CIDEr to the highest
+device: null  # null is the GPU if there is one
+trust: false  # consent to a checkpoint's components from outside carnet
+
+# Where the run's data now lies, if it has moved.
+data:
+  root: null
+  captions: null
+  images: null
+encoder:
+  root: null
+
+hydra:
+  help:
+    header: |
+      Write one self-contained page about a run: curves, scores, captions and attention.
+
+        carnet report run=RUN_DIR output=report.html

@@ -1,0 +1,13 @@
+defaults:
+  - inference
+  - _self_
+
+port: 7860  # on 127.0.0.1; 0 is any free one
+device: null  # null is the GPU if there is one
+
+hydra:
+  help:
+    header: |
+      Serve a demo page to this computer. It needs the extra: pip install 'carnet[serve]'
+
+        carnet serve ckpt=RUN_DIR

@@ -1,0 +1,200 @@
+import csv
+import json
+import random
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import compose, read
+
+import carnet as api
+from carnet.data.corpus import load_corpus
+from carnet.metrics import ImageScores, score_images
+from carnet.report.bootstrap import interval, resampled
+from carnet.report.differences import differing_settings
+from carnet.runs import Run
+
+composed = cache(lambda overrides: compose("data.scenes=40", *overrides.split()))
+
+
+def write_run(folder, skill=0.5, protocol=None, **settings):
+    """A finished run that copies a reference with the chance `skill`, and needs no training."""
+    config = composed("data.splits=[20,80,0]") | {"seed": 0} | settings
+    corpus, rng = load_corpus(config["data"]), random.Random(config["seed"])
+    records = corpus.splits["val"]
+    captions = [r.captions[0] if rng.random() < skill else "a red star" for r in records]
+    predictions = [
+        {"image_id": r.image_id, "caption": c} for r, c in zip(records, captions, strict=True)
+    ]
+    ours = {"fingerprint": corpus.fingerprint, "tokenizer": "ptb", "references": {"val": 160}}
+    metrics = {
+        "val": api.score(captions, [record.captions for record in records]),
+        "test": {},
+        "best_epoch": 1,
+        "protocol": ours | {"search": config["search"]} | (protocol or {}),
+    }
+    run = Run(folder)
+    run.write_config(config)
+    run.predictions_file("val").write_text(json.dumps(predictions))
+    run.metrics_file.write_text(json.dumps(metrics))
+    return folder
+
+
+def rows(path):
+    return list(csv.DictReader(Path(path).read_text().splitlines()))
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    for job in range(4):
+        lr, skill = [(0.1, 0.2), (0.01, 0.9)][job // 2]
+        write_run(folder / str(8 + job), skill, lr=lr, seed=job % 2)
+    (write_run(folder / "12") / "metrics.json").unlink()
+    return folder
+
+
+def test_a_sweep_is_grouped_by_settings(sweep, carnet):
+    result = carnet("compare", f"runs={sweep}", "output=table.csv", "resamples=200")
+    assert result.code == 0, result.err
+    assert result.out.startswith("| lr ")
+    assert "12, which has not finished" in result.err
+    assert len(list(Path("outputs").rglob("compare.png"))) == 1
+    poor, good = rows("table.csv")
+    ciders = [read(sweep / job / "metrics.json")["val"]["cider"] for job in ("10", "11")]
+    assert (poor["lr"], poor["runs"], poor["cider_difference"]) == ("0.1", "2", "")
+    assert float(good["cider"]) == pytest.approx(np.mean(ciders))
+    assert float(good["cider_sd"]) == pytest.approx(np.std(ciders, ddof=1))
+    low, mean, high = (float(good[f"cider_difference{end}"]) for end in ("_low", "", "_high"))
+    assert 0 < low < mean < high
+    assert mean == pytest.approx(float(good["cider"]) - float(poor["cider"]))
+
+
+@pytest.mark.parametrize("baseline", ["lr=0.01", "{}/11"])
+def test_the_baseline_is_chosen(baseline, sweep, carnet):
+    options = [f"baseline={baseline.format(sweep)}", "score=bleu4", "resamples=100"]
+    assert carnet("compare", f"runs={sweep}", "output=t.csv", *options).code == 0
+    poor, good = rows("t.csv")
+    assert float(poor["bleu4_difference_high"]) < 0
+    assert good["bleu4_difference"] == ""
+
+
+def test_equal_captions_differ_by_exactly_nothing_and_torch_is_not_imported(tmp_path):
+    runs = [write_run(tmp_path / str(lr), lr=lr) for lr in (1, 2)]
+    arguments = ["compare", f"runs=[{runs[0]},{runs[1]}]", "resamples=100"]
+    code = (
+        f"import sys, carnet.cli; carnet.cli.main({arguments}); assert 'torch' not in sys.modules"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "+0.0 (+0.0, +0.0)" in done.stdout
+
+
+def test_seeds_alone_make_one_row(sweep, carnet):
+    result = carnet("compare", f"runs=[{sweep}/8,{sweep}/9,{sweep}/9]", "output=t.csv")
+    assert [row["runs"] for row in rows("t.csv")] == ["2"]
+    assert "nothing to plot" in result.err
+
+
+@pytest.mark.parametrize(
+    ("jobs", "keys"),
+    [
+        (["hidden_dim=64", "hidden_dim=128 seed=1"], ["hidden_dim"]),
+        (["", "embedding_dim=64", "hidden_dim=64"], ["hidden_dim", "embedding_dim"]),
+        (["decoder=vH", "decoder=vHC"], ["decoder"]),
+        (["decoder=vH", "", "hidden_dim=64"], ["decoder", "hidden_dim", "head", "attention"]),
+        (
+            ["decoder=vH", "decoder=vHC", "decoder=vH decoder.layers=2"],
+            ["decoder", "decoder.layers"],
+        ),
+        (["", "encoder=resnet18", "encoder=siglip"], ["encoder"]),
+        (["", "decoder.hidden_dim=64"], ["decoder.hidden_dim"]),
+    ],
+)
+def test_only_settings_that_tell_runs_apart_are_shown(jobs, keys):
+    assert list(differing_settings(list(map(composed, jobs)))[0]) == keys
+
+
+@pytest.mark.parametrize(
+    "protocol", [{"fingerprint": {"val": "0"}}, {"tokenizer": "x"}, {"references": {"val": 1}}]
+)
+def test_other_protocols_are_refused(protocol, sweep, carnet, tmp_path):
+    other = write_run(tmp_path / "other", protocol=protocol)
+    result = carnet("compare", f"runs=[{sweep},{other}]", "vary_search=true")
+    assert (result.code, result.out) == (1, "")
+    assert f"cannot be compared: {next(iter(protocol))}" in result.err
+
+
+def test_another_search_needs_consent(sweep, carnet, tmp_path):
+    other = write_run(tmp_path / "other", search=composed("search=greedy")["search"])
+    arguments = "compare", f"runs=[{sweep},{other}]", "resamples=100"
+    assert "search.beam_size is 3 and 1" in carnet(*arguments).err
+    assert "| search.beam_size |" in carnet(*arguments, "vary_search=true").out
+
+
+def test_edited_predictions_are_refused(sweep, carnet, tmp_path):
+    file = write_run(tmp_path / "other") / "predictions_val.json"
+    file.write_text(file.read_text().replace("red", "blue"))
+    assert "no longer give the scores" in carnet("compare", f"runs=[{file.parent},{sweep}]").err
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("split=test", "did not score the test split"),
+        ("baseline=lr=5", "baseline=lr=0.1  baseline=lr=0.01"),
+        ("output=t.txt", "must end in .md, .csv, .tex"),
+        ("score=meteor", "Choose from"),
+        ("x=hidden_dim", "Choose from: lr"),
+        ("confidence=95", "from 0.5 to 0.999"),
+        ("runs={}/8", "at least two runs"),
+        ("runs={}/absent", "not a folder"),
+        ("runs=.", "holds no finished run"),
+    ],
+)
+def test_refusals(override, message, sweep, carnet):
+    result = carnet("compare", f"runs={sweep}", "resamples=100", override.format(sweep))
+    assert (result.code, result.out) == (1, "")
+    assert message in result.err
+
+
+def test_text_stays_text(carnet, tmp_path):
+    texts = ["=1+1", "+a", "-a", "@a", r"$\x_{$|<b>%"]
+    for job, text in enumerate(texts):
+        write_run(tmp_path / str(job), init_from=text, lr=-job)
+    for name in ("t.csv", "t.md", "t.tex"):
+        options = f"output={name}", "plot=p.svg", "x=init_from", "resamples=100"
+        assert carnet("compare", f"runs={tmp_path}", *options).code == 0
+    assert [row["init_from"] for row in rows("t.csv")] == [*(f"'{t}" for t in texts[:4]), texts[4]]
+    assert rows("t.csv")[1]["lr"] == "-1"
+    assert r"\$\\x\_{\$\|\<b\>%" in Path("t.md").read_text()
+    latex = r"\$\textbackslash{}x\_\{\$\textbar{}\textless{}b\textgreater{}\%"
+    assert latex in Path("t.tex").read_text()
+
+
+@pytest.mark.parametrize("score", ["cider", "bleu4"])
+def test_intervals_have_about_the_stated_coverage(score):
+    """Splits are drawn from a population of images, on which the true difference is known."""
+    population, split, trials, rng = 2000, 200, 200, np.random.default_rng(0)
+    truths, difficulty = rng.integers(100, size=(population, 10)), rng.random((population, 1))
+
+    def garbled(rate):
+        wrong = rng.random(truths.shape) < rate * difficulty
+        return np.where(wrong, rng.integers(100, size=truths.shape), truths).astype(str).tolist()
+
+    references = list(zip(garbled(0.5), garbled(0.5), strict=True))
+    systems = [score_images(garbled(rate), references) for rate in (0.6, 0.7)]
+    truth = systems[0].corpus()[score] - systems[1].corpus()[score]
+    covered = 0
+    for trial in range(trials):
+        drawn = rng.integers(population, size=split)
+        parts = [
+            ImageScores({k: v[drawn] for k, v in each.per_image.items()}, each.bleu_counts[drawn])
+            for each in systems
+        ]
+        better, worse = (resampled([part], score, 150, trial) for part in parts)
+        low, high = interval(better - worse, 0.9)
+        covered += low <= truth <= high
+    assert covered / trials == pytest.approx(0.9, abs=0.05)

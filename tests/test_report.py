@@ -1,0 +1,184 @@
+import base64
+import io
+import json
+import re
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from browser import chromium_page
+from helpers import noise_picture, own_data, read, run_carnet, train
+from PIL import Image
+
+from carnet.caption import Caption
+from carnet.captioner import Captioner
+from carnet.evaluation import Evaluation, examples
+from carnet.report.cards import PHOTO_BYTES, card
+from carnet.report.replay import replayed
+from carnet.types import Preprocessing
+
+SCRIPT = "</script><script>window.ran = true</script>"
+MARKUP_NAME = "<script><img src=x onerror=window.ran=true>"
+DATA = re.compile(r'(?<=type="application/json">).*?(?=</script>)')
+
+
+def report(run, output, *overrides):
+    result = run_carnet("report", f"run={run}", f"output={output}", *overrides)
+    assert (result.code, result.out) == (0, ""), result.err
+    return json.loads(DATA.search(output.read_text())[0])
+
+
+def with_images(source, images, output):
+    output.write_text(DATA.sub(lambda _: json.dumps(images), source.read_text()))
+    return output.as_uri()
+
+
+@pytest.fixture(scope="module")
+def page():
+    with chromium_page("file://") as page:
+        yield page
+
+
+@pytest.fixture(scope="module")
+def shapes(trained_run, tmp_path_factory):
+    path = tmp_path_factory.mktemp("report") / "report.html"
+    return path, report(trained_run, path)
+
+
+def test_shows_the_captions_that_were_scored(trained_run, shapes):
+    _, images = shapes
+    scored = {p["file_name"]: p["caption"] for p in read(trained_run / "predictions_val.json")}
+    assert {image["name"]: "".join(image["pieces"]) for image in images} == scored
+    assert all(len(image["maps"]) == len(scored[image["name"]].split()) for image in images)
+    recorded = 100 * read(trained_run / "metrics.json")["val"]["cider"]
+    assert np.mean([image["cider"] for image in images]) == pytest.approx(recorded, abs=0.05)
+
+
+def test_replayed_attention_is_the_searchs_own(trained_run):
+    captioner = Captioner.load(trained_run, "cpu")
+    evaluation = Evaluation.load(captioner, {}, {}, {})
+    records = evaluation.corpus.splits["train"]
+    generator = captioner.generator(method="sample")
+    searched = examples(captioner, generator, evaluation.sources(records), records)
+    texts = {record: caption.text for record, caption in zip(records, searched, strict=True)}
+    for ours, theirs in zip(replayed(evaluation, texts), searched, strict=True):
+        assert ours.words == theirs.words
+        np.testing.assert_allclose(ours.attention, theirs.attention, atol=1e-4)
+
+
+def test_a_cap_keeps_the_worst_and_the_best(trained_run, shapes, tmp_path):
+    _, images = shapes
+    assert report(trained_run, tmp_path / "r.html", "max_images=2") == [images[0], images[-1]]
+    assert f"2 of the {len(images)} images" in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.parametrize("decoder", ["hierarchical", "transformer"])
+def test_paragraphs(decoder, tmp_path):
+    options = ["data.paragraphs=true", "search.sentences=2", "search.max_length=4"]
+    run = train(tmp_path / "run", f"decoder={decoder}", "trainer.max_epochs=1", *options)
+    for image in report(run, tmp_path / "r.html", "split=test"):
+        text = "".join(image["pieces"])
+        assert text.count(".") == 2
+        assert len(image.get("maps", [])) == (len(text.split()) if decoder == "transformer" else 0)
+
+
+def test_markup_stays_text_and_moved_data_is_found(page, carnet, tmp_path):
+    data = own_data(tmp_path / "data", caption=lambda image, number: f"a thing {SCRIPT} with")
+    for photo in (tmp_path / "data").glob("*.png"):
+        photo.rename(photo.with_name(photo.name.replace("photo", MARKUP_NAME)))
+    table = tmp_path / "data" / "captions.csv"
+    table.write_text(table.read_text().replace("photo", MARKUP_NAME))
+    run = train(tmp_path / "run", "decoder=vH", base=data).rename(tmp_path / MARKUP_NAME)
+    table = (tmp_path / "data").rename(tmp_path / "moved") / "captions.csv"
+
+    assert "has moved" in carnet("report", f"run={run}").err
+    assert carnet("report", f"run={run}", f"data.captions={table}").code == 0
+    page.goto((run / "report_val.html").as_uri())
+    assert page.inner_text("h1") == MARKUP_NAME
+    assert MARKUP_NAME in page.inner_text("article .name")
+    assert SCRIPT in page.inner_text("article .references")
+    assert page.locator(".word").count() == 0
+    assert page.evaluate("window.ran") is None
+
+    table.write_text(table.read_text().replace("a thing", "another"))
+    assert "have changed" in carnet("report", f"run={run}", f"data.captions={table}").err
+
+
+def test_search_sort_and_scroll(page, shapes, tmp_path):
+    path, [image, *_] = shapes
+    texts = ["a red dog", "a tired cat with", "a dog and a cat", "<b>bold</b>"]
+    images = [
+        image | {"cider": n, "pieces": ["", texts[n % 4], ""], "faults": ["bad_ending"] * (n == 1)}
+        for n in range(100)
+    ]
+    page.goto(with_images(path, images, tmp_path / "r.html"))
+    assert page.locator("article").count() < 100
+    assert page.inner_text(".cider") == "CIDEr 0.0"
+    page.select_option("#order", "highest")
+    assert (page.inner_text(".cider"), page.inner_text(".caption")) == ("CIDEr 99.0", texts[3])
+    page.wait_for_function("() => (scrollTo(0, 1e6), cards.childElementCount === 100)")
+    for query, count in {"RED": 25, "dog": 50, "cat dog": 25, "zebra": 0, "": 100}.items():
+        page.fill("#words", query)
+        assert page.inner_text("#count").startswith(f"{count} of 100")
+    page.select_option("#fault", "bad_ending")
+    assert page.locator(".caption").all_inner_texts() == [texts[1]]
+
+
+@pytest.mark.parametrize("regions", ["grid", "crop", "boxes"])
+def test_attention_follows_the_pointer(regions, page, shapes, tmp_path):
+    noise_picture(0, (360, 180)).save(photo := tmp_path / "wide.png")
+    whole = Preprocessing(64, (0,), (1,), "bicubic")
+    caption = Caption("one two", ["one", "two"], 0, False, np.eye(4)[[1, 2]], None, photo, whole)
+    places = [(290, 30), (70, 150)]  # top right, then bottom left
+    if regions == "crop":
+        caption = replace(caption, preprocessing=replace(whole, resize=64))
+        places = [(250, 20), (110, 160), (290, 30)]  # the last is outside the crop
+    elif regions == "boxes":
+        boxes = np.array([[0, 0, 1, 1], [0, 0, 0.3, 0.5], [0.6, 0.5, 1, 1], [0, 0, 1, 1]])
+        caption, places = replace(caption, boxes=boxes), [(50, 45), (290, 135)]
+    path, [image, *_] = shapes
+    page.goto(with_images(path, [image | card(photo, "one two", caption)], tmp_path / "r.html"))
+
+    canvas = page.locator("canvas")
+    is_lit = "(canvas, at) => canvas.getContext('2d').getImageData(...at, 1, 1).data[3] < 128"
+    for number in range(2):
+        page.locator(".word").nth(number).hover()
+        assert canvas.is_visible()
+        lit = [place for place in places if canvas.evaluate(is_lit, list(place))]
+        assert lit == [places[number]]
+    page.hover(".references")
+    assert canvas.is_hidden()
+
+
+def test_a_picture_keeps_to_its_budget(tmp_path):
+    grain = np.random.default_rng(0).normal(128, 40, (500, 500)).clip(0, 255).astype(np.uint8)
+    Image.fromarray(grain).save(tmp_path / "grain.png")
+    webp = base64.b64decode(card(tmp_path / "grain.png", "", None)["photo"])
+    assert len(webp) <= PHOTO_BYTES
+    assert Image.open(io.BytesIO(webp)).size == (360, 360)
+    assert card(tmp_path / "absent.png", "text", None) == {"pieces": ["text"]}
+
+
+@pytest.mark.parametrize(
+    ("override", "file", "content", "message"),
+    [
+        ("split=train", None, None, "Choose from: val, test"),
+        ("max_images=0", None, None, "max_images=0"),
+        ("output=.", None, None, "is a folder"),
+        ("split=val", "config.yaml", None, "not a run folder"),
+        ("split=val", "metrics.json", None, "has not finished"),
+        ("split=val", "metrics.json", "[]", "does not hold the results"),
+        ("split=val", "train_results.csv", "Epoch\n1\n", "is damaged"),
+        ("split=val", "predictions_val.json", None, "Cannot read"),
+    ],
+)
+def test_refusals(override, file, content, message, trained_run, carnet, tmp_path):
+    run = shutil.copytree(trained_run, tmp_path / "run")
+    if content:
+        (run / file).write_text(content)
+    elif file:
+        (run / file).unlink()
+    result = carnet("report", f"run={run}", override)
+    assert result.code == 1
+    assert message in result.err
