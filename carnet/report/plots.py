@@ -75,7 +75,7 @@ def save_sweep_plot(comparison: Comparison, key: str | None, path: Path) -> None
     values = list(dict.fromkeys(columns[key]))
     places = {value: value if key in numeric else at for at, value in enumerate(values)}
 
-    others = _keys_of_series(columns, key)
+    others = _keys_of_series({k: column for k, column in columns.items() if k != key})
     series: dict[str, list[Group]] = defaultdict(list)
     for group in sorted(groups, key=lambda each: places[each.settings[key]]):
         series[", ".join(f"{k}={as_typed(group.settings[k])}" for k in others)].append(group)
@@ -104,13 +104,14 @@ def save_sweep_plot(comparison: Comparison, key: str | None, path: Path) -> None
         figure.savefig(file, format=path.suffix[1:].lower())
 
 
-def _keys_of_series(columns: dict[str, list[Any]], key: str) -> list[str]:
-    """As few keys as tell the rows apart, beside `key`."""
-    chosen = [key]
-    for other, values in columns.items():
-        if not is_decided_by(values, list(zip(*(columns[each] for each in chosen), strict=True))):
-            chosen.append(other)
-    return chosen[1:]
+def _keys_of_series(columns: dict[str, list[Any]]) -> list[str]:
+    """As few keys as decide all the others, so that no line joins rows that differ in any."""
+    chosen: list[str] = []
+    for key, values in columns.items():
+        causes = [tuple(columns[each][row] for each in chosen) for row in range(len(values))]
+        if not is_decided_by(values, causes):
+            chosen.append(key)
+    return chosen
 
 
 def _read_table(path: Path, columns: list[str]) -> pd.DataFrame:
