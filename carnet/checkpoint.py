@@ -49,8 +49,9 @@ class Checkpoint:
     @classmethod
     def load(cls, path: Path, trust: bool = False) -> Self:
         content = _read(path)
-        version = content.pop("carnet_format", None) if isinstance(content, dict) else None
-        require(isinstance(version, int), f"{path} is not a carnet checkpoint.")
+        version = content.get("carnet_format") if isinstance(content, dict) else None
+        if not isinstance(version, int):
+            raise CarnetError(f"{path} is not a carnet checkpoint.")
         require(
             version <= FORMAT_VERSION,
             f"{path} has format {version}, which is newer than this carnet. Upgrade carnet.",

@@ -39,7 +39,7 @@ _MAY_BE_NULL = (
     "checkpoint_minutes"
 )
 _FLAGS = (
-    "pretrained standardise batch_norm pooled_region gate crop paragraphs join_captions download "
+    "pretrained standardise batch_norm layer_norm pooled_region gate crop paragraphs join_captions download "
     "freeze_word_vectors score_test meteor trust"
 )
 _CHOICES = {

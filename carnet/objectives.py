@@ -32,7 +32,7 @@ def token_log_probs(output: DecoderOutput) -> Tensor:
 def word_accuracy(output: DecoderOutput, captions: Captions) -> Tensor:
     """The mean Jaccard overlap between each caption's words and its teacher-forced argmax."""
     caption = to_device(captions.caption, output.logits)
-    present = output.logits.new_zeros(2, len(captions.lengths), output.logits.shape[1], dtype=bool)
+    present = caption.new_zeros(2, len(captions.lengths), output.logits.shape[1], dtype=torch.bool)
     present[0, caption, output.logits.argmax(1)] = True
     present[1, caption, output.targets] = True
     predicted, true = present[..., FIRST_WORD:]
@@ -52,6 +52,7 @@ class CrossEntropy:
         if self.scheduled_sampling:
             captions = _mix_in_samples(decoder, memory, captions, self.scheduled_sampling * done)
         output = decoder(memory, captions)
+        output = output._replace(logits=output.logits.float())
         words = token_cross_entropy(output.logits, output.targets, self.label_smoothing).mean()
         loss = sum(output.losses.values(), words)
         return {"loss": loss, "accuracy": word_accuracy(output, captions), **output.losses}

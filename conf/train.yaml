@@ -44,7 +44,7 @@ freeze_word_vectors: false
 
 search:
   beam_size: 3
-  length_penalty: 0.0  # scores are divided by length to this power
+  length_penalty: 0.5  # scores are divided by length to this power
   min_length: 1  # words per sentence
   max_length: 30
   trigram_penalty: 0.0  # taken from a word's log-probability per earlier use of its trigram

@@ -13,7 +13,9 @@ from carnet.models.kernels import (
     Dropout,
     Linear,
     additive_scores,
+    causal_attention,
     fixed_weights,
+    tanh,
     token_cross_entropy,
 )
 from carnet.models.kernels.convolution import fuse_convolutions
@@ -37,7 +39,7 @@ def assert_same(fast, plain, fast_inputs, plain_inputs=None, tolerance=1e-4):
     )
 
 
-@pytest.mark.parametrize("shape", [(1, 7), (33, 7), (2, 5, 7), (0, 7)])
+@pytest.mark.parametrize("shape", [(1, 7), (33, 7), (300, 7), (2, 5, 7), (0, 7)])
 @pytest.mark.parametrize("outputs", [1, 3, 20])
 @pytest.mark.parametrize("bias", [True, False])
 def test_linear(shape, outputs, bias):
@@ -46,11 +48,11 @@ def test_linear(shape, outputs, bias):
 
 
 def test_linear_in_a_loop_with_shrinking_rows():
-    layer, x = Linear(8, 8), torch.randn(5, 8, requires_grad=True)
+    layer, x = Linear(8, 8), torch.randn(21, 8, requires_grad=True)
 
     def loop(function):
         outputs = [x]
-        for rows in (5, 5, 3, 1):
+        for rows in (21, 16, 9, 1):
             outputs.append(function(outputs[-1][:rows]).tanh())
         return torch.cat(outputs)
 
@@ -89,6 +91,17 @@ def test_additive_scores(slots):
     keys, queries, weight = inputs
     plain = (keys[:, None] + queries[:, :, None]).relu() @ weight
     assert_same(additive_scores(*inputs), plain, inputs)
+
+
+def test_causal_attention():
+    inputs = [torch.randn(3, 2, 5, 4, requires_grad=True) for _ in range(3)]
+    plain = F.scaled_dot_product_attention(*inputs, is_causal=True)
+    assert_same(causal_attention(*inputs), plain, inputs)
+
+
+def test_tanh():
+    x = torch.linspace(-50, 50, 10_001, requires_grad=True)
+    assert_same(tanh(x), x.tanh(), [x], tolerance=1e-6)
 
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])

@@ -186,5 +186,7 @@ def test_the_self_critical_reward_counts_the_end_token():
     """Or a caption that trails off in a common phrase would score as well as a whole one."""
     references = [[[A, B, C, D, EOS]], [[D, D, EOS]]]
     frequencies = DocumentFrequencies.count(references)
-    [[whole, trailing]] = mean_cider([[[B, C, D, EOS], [A, B, C, EOS]]], references[:1], frequencies)
+    [[whole, trailing]] = mean_cider(
+        [[[B, C, D, EOS], [A, B, C, EOS]]], references[:1], frequencies
+    )
     assert whole > trailing

@@ -1,6 +1,7 @@
 """The `carnet` command."""
 
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -35,6 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             launch(verb, importlib.import_module(f"carnet.cli.{verb}").run, overrides)
     except CarnetError as error:
         print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except Stopped as stop:
         return 128 + stop.signal_number

@@ -37,7 +37,7 @@ class RegionFiles(ABC):
     width: int
     index: Mapping[str, Any]  # image id to where its regions are
 
-    def __contains__(self, key: str) -> bool:
+    def __contains__(self, key: object) -> bool:
         return key in self.index
 
     def read(self, key: str, image_size: Size | None = None) -> Regions:

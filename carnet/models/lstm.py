@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from carnet.models.kernels import Dropout, Linear
+from carnet.models.kernels import Dropout, Linear, tanh
 
 LSTMState = tuple[tuple[Tensor, Tensor], ...]  # (h, c) per layer, each [R, H]
 
@@ -38,6 +38,6 @@ class LSTM(nn.Module):
             if next_state:
                 projected = from_input(self.dropout(next_state[-1][0]))
             i, f, g, o = from_hidden(h).add_(projected).chunk(4, dim=1)
-            c = torch.addcmul(f.sigmoid() * c, i.sigmoid(), g.tanh())
-            next_state.append((o.sigmoid() * c.tanh(), c))
+            c = torch.addcmul(f.sigmoid() * c, i.sigmoid(), tanh(g))
+            next_state.append((o.sigmoid() * tanh(c), c))
         return next_state[-1][0], tuple(next_state)

@@ -51,7 +51,7 @@ def fit(config: Config, run: Run) -> None:
         not module.schedule.is_over(history.epoch - 1, history.best_epoch(saver.score))
         or history.batch
     ):
-        trainer.fit_loop.epoch_progress.current.processed = history.epoch - 1
+        trainer.fit_loop.epoch_progress.current.processed = history.epoch - 1  # type: ignore[attr-defined]
         trainer.fit(module, datamodule=module.data)
     if trainer.is_global_zero:
         history.write_tables(run.folder)
@@ -90,7 +90,8 @@ def build_trainer(config: Config) -> Trainer:
         raise CarnetError(f"The trainer settings cannot be used: {error}") from error
     if isinstance(trainer.strategy, DDPStrategy) and config["finetune"]["blocks"]:
         # The blocks to tune are registered from the start, and have no gradient until their epoch.
-        return Trainer(**settings | {"strategy": "ddp_find_unused_parameters_true"}, **ours)
+        settings["strategy"] = "ddp_find_unused_parameters_true"
+        return Trainer(**settings, **ours)
     return trainer
 
 

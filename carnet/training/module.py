@@ -1,6 +1,5 @@
 """The LightningModule: one training step, and validation by search."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -134,7 +133,7 @@ class CaptionModule(LightningModule):
             self.start, weights=weights, epoch=epoch, training=training if resumable else None
         )
 
-    def _score(self, captions: dict[int, Sequence[int]]) -> dict[str, float]:
+    def _score(self, captions: dict[int, list[int]]) -> dict[str, float]:
         tokenizer, vocabulary = self.captioner.tokenizer, self.captioner.vocabulary
         texts = (tokenizer.join(vocabulary.decode(tokens)) for tokens in captions.values())
         candidates = list(map(tokenizer.for_scoring, texts))

@@ -37,7 +37,8 @@ class Saver(Callback):
     def on_train_end(self, *_: Any) -> None:
         self.signals.close()
 
-    on_exception = on_train_end
+    def on_exception(self, *_: Any) -> None:
+        self.signals.close()
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         # Ranks must agree, which costs a round trip, so they ask each other only now and then.

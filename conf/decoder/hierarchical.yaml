@@ -8,5 +8,6 @@ decoder:
   hidden_dim: ${hidden_dim}
   sentence_dim: ${hidden_dim}
   layers: 2
-  dropout: 0.5
+  layer_norm: true  # before the output layer
+  dropout: 0.4
   stop_weight: 5.0

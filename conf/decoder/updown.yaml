@@ -7,4 +7,5 @@ decoder:
   name: updown
   embedding_dim: ${embedding_dim}
   hidden_dim: ${hidden_dim}
-  dropout: 0.5
+  layer_norm: true  # before the output layer
+  dropout: 0.4

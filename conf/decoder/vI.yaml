@@ -5,7 +5,8 @@ decoder:
   embedding_dim: ${embedding_dim}
   hidden_dim: ${hidden_dim}
   layers: 1
-  dropout: 0.5  # before the output layer
+  layer_norm: true  # before the output layer
+  dropout: 0.4
   layer_dropout: 0.0  # between LSTM layers
 
 encoder_dim: ${embedding_dim}

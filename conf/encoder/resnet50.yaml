@@ -1,3 +1,3 @@
 defaults: [timm, _self_]
 
-weights: resnet50.tv_in1k
+weights: resnet50.a1_in1k

@@ -1,5 +1,5 @@
 defaults: [timm, _self_]
 
 name: siglip
-weights: google/siglip-base-patch16-224
+weights: google/siglip2-base-patch16-224
 grid: 7

@@ -2,6 +2,7 @@
 defaults:
   - base/carnet
   - override /data: flickr30k
+  - override /encoder: resnet50_tv
   - override /decoder: vHCAttention
   - override /search: greedy
   - _self_

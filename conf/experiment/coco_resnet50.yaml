@@ -2,7 +2,7 @@
 defaults:
   - base/coco
   - override /data: coco
-  - override /encoder: resnet50
+  - override /encoder: resnet50_tv
   - override /decoder: vI
   - override /search: greedy
   - _self_

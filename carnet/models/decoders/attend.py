@@ -21,9 +21,12 @@ class VHCAttention(RecurrentDecoder):
         layers: int = 1,
         dropout: float = 0.0,
         layer_dropout: float = 0.0,
+        layer_norm: bool = False,
         doubly_stochastic: float = 0.0,
     ) -> None:
-        super().__init__(vocabulary_size, embedding_dim, hidden_dim, layers, dropout, layer_dropout)
+        super().__init__(
+            vocabulary_size, embedding_dim, hidden_dim, layers, dropout, layer_dropout, layer_norm
+        )
         self.initial_h = Linear(memory_dim, hidden_dim)
         self.initial_c = Linear(memory_dim, hidden_dim)
         self.attention = attention(hidden_dim)

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from carnet.models.kernels import Dropout, Linear, fixed_weights
 from carnet.models.layout import EVEN_GROUPS, Groups, to_device, unroll
 from carnet.models.lstm import LSTM
+from carnet.tokens import BOS, PAD, SEP
 from carnet.types import Captions, DecoderOutput, Memory, StepOutput
 
 # Both are tensors nested in tuples, rows first, so that one function reorders any decoder's.
@@ -32,6 +34,20 @@ class Decoder(nn.Module, ABC):
         """Predict every token of the captions from the true tokens before it."""
 
 
+def embedding_layer(vocabulary_size: int, width: int) -> nn.Embedding:
+    """Vectors of unit variance take Adam too many steps to move, on a small data set."""
+    return nn.Embedding.from_pretrained(0.3 * torch.randn(vocabulary_size, width), freeze=False)
+
+
+def output_layer(width: int, vocabulary_size: int) -> Linear:
+    """Words are numbered from the commonest, so it starts from Zipf's law."""
+    layer = Linear(width, vocabulary_size)
+    ranks = torch.arange(vocabulary_size) + 2.0
+    ranks[[PAD, BOS, SEP]] = vocabulary_size
+    layer.bias = nn.Parameter(-ranks.log())
+    return layer
+
+
 class WordLSTM(Decoder):
     """The layers that LSTM decoders share: embedding, LSTM, dropout and output."""
 
@@ -43,15 +59,18 @@ class WordLSTM(Decoder):
         layers: int = 1,
         dropout: float = 0.0,
         layer_dropout: float = 0.0,
+        layer_norm: bool = False,
         embedding_dropout: float = 0.0,
         output_dim: int | None = None,
     ) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(vocabulary_size, embedding_dim)
+        self.embedding = embedding_layer(vocabulary_size, embedding_dim)
         self.embedding_dropout = Dropout(embedding_dropout)  # one mask per word and batch
         self.lstm = LSTM(embedding_dim, hidden_dim, layers, layer_dropout)
+        output_dim = output_dim or hidden_dim
+        self.norm = nn.LayerNorm(output_dim) if layer_norm else nn.Identity()
         self.dropout = Dropout(dropout)
-        self.output = Linear(output_dim or hidden_dim, vocabulary_size)
+        self.output = output_layer(output_dim, vocabulary_size)
 
     def embed(self, tokens: Tensor) -> Tensor:
         """Words as input to the LSTM's gates [R, 4H], computed once per distinct word."""
@@ -59,6 +78,9 @@ class WordLSTM(Decoder):
         distinct, inverse = (x.to(self.embedding.weight.device, non_blocking=True) for x in unique)
         vectors = self.embedding_dropout(self.embedding(distinct))
         return self.lstm.project(vectors).index_select(0, inverse)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self.output(self.dropout(self.norm(hidden)))
 
     def advance(
         self, word: Tensor, context: Context, state: State, groups: Groups
@@ -77,7 +99,7 @@ class RecurrentDecoder(WordLSTM):
 
     def step(self, tokens: Tensor, context: Context, state: State) -> StepOutput:
         hidden, attention, state = self.advance(self.embed(tokens), context, state, EVEN_GROUPS)
-        return StepOutput(self.output(hidden).float().log_softmax(1), attention, state)
+        return StepOutput(self.logits(hidden).float().log_softmax(1), attention, state)
 
     def forward(self, memory: Memory, captions: Captions) -> DecoderOutput:
         context, state = self.start(memory)
@@ -92,6 +114,6 @@ class RecurrentDecoder(WordLSTM):
                 state,
                 like=memory.pooled,
             )
-        logits = self.output(self.dropout(hidden))
+        logits = self.logits(hidden)
         losses = self.losses(memory, captions, attention)
         return DecoderOutput(logits, to_device(captions.targets, logits), losses)

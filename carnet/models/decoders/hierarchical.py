@@ -38,6 +38,7 @@ class Hierarchical(WordLSTM):
         sentence_dim: int,
         layers: int = 2,
         dropout: float = 0.0,
+        layer_norm: bool = False,
         stop_weight: float = 5.0,
     ) -> None:
         # A merge model: the topic joins the word RNN's output only at the last layer.
@@ -47,6 +48,7 @@ class Hierarchical(WordLSTM):
             hidden_dim,
             layers,
             dropout,
+            layer_norm=layer_norm,
             embedding_dropout=dropout,
             output_dim=2 * hidden_dim,
         )
@@ -76,7 +78,7 @@ class Hierarchical(WordLSTM):
             tokens = tokens.index_fill(0, rows, BOS)
 
         h, words = self.lstm(self.embed(tokens), words)
-        nested = self.output(torch.cat([h, sentence.topic], dim=1)).float().log_softmax(1)
+        nested = self.logits(torch.cat([h, sentence.topic], dim=1)).float().log_softmax(1)
         log_probs = nested.clone()
         log_probs[:, [SEP, EOS]] = nested[:, [END]] + sentence.stop_log_probs
         # The word RNN's own EOS column is never a target. Its mass goes where search never does.
@@ -102,7 +104,7 @@ class Hierarchical(WordLSTM):
         rows = to_device((place * len(picture) + image)[sentence], like)  # [n]
         topics = torch.cat([each.topic for each in sentences]).index_select(0, rows)
         stops = torch.cat([each.stop_log_probs for each in sentences]).index_select(0, rows)
-        logits = self.output(self.dropout(torch.cat([h, topics], dim=1)))
+        logits = self.logits(torch.cat([h, topics], dim=1))
 
         targets = to_device(captions.targets, like)
         decisions = stops[:, CONTINUE] * (targets == SEP) + stops[:, STOP] * (targets == EOS)

@@ -20,6 +20,7 @@ class InjectDecoder(RecurrentDecoder):
         layers: int = 1,
         dropout: float = 0.0,
         layer_dropout: float = 0.0,
+        layer_norm: bool = False,
     ) -> None:
         width = {"hidden_dim": hidden_dim, "embedding_dim": embedding_dim}[self.v_must_match]
         require(
@@ -27,7 +28,9 @@ class InjectDecoder(RecurrentDecoder):
             f"This decoder needs encoder_dim ({memory_dim}) to equal "
             f"{self.v_must_match} ({width}). Leave encoder_dim unset and it follows.",
         )
-        super().__init__(vocabulary_size, embedding_dim, hidden_dim, layers, dropout, layer_dropout)
+        super().__init__(
+            vocabulary_size, embedding_dim, hidden_dim, layers, dropout, layer_dropout, layer_norm
+        )
 
 
 class VI(InjectDecoder):

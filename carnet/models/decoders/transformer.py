@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from carnet.errors import require
 from carnet.models.attention import Keys, MakeAttention, join_heads, split_heads
-from carnet.models.decoders.base import Decoder
-from carnet.models.kernels import Dropout, Linear
+from carnet.models.decoders.base import Decoder, embedding_layer, output_layer
+from carnet.models.kernels import Dropout, Linear, causal_attention
 from carnet.models.layout import EVEN_GROUPS, Groups, places_in_groups, to_device
 from carnet.types import Captions, DecoderOutput, Memory, StepOutput
 
@@ -62,7 +62,7 @@ class Transformer(Decoder):
             hidden_dim % (2 * heads) == 0,
             f"hidden_dim={hidden_dim} must be a multiple of twice decoder.heads={heads}.",
         )
-        self.embedding = nn.Embedding(vocabulary_size, embedding_dim)
+        self.embedding = embedding_layer(vocabulary_size, embedding_dim)
         same_width = embedding_dim == hidden_dim
         self.widen = nn.Identity() if same_width else Linear(embedding_dim, hidden_dim)
         self.layers = nn.ModuleList(
@@ -71,7 +71,7 @@ class Transformer(Decoder):
         )
         self.norm = nn.LayerNorm(hidden_dim)
         self.dropout = Dropout(dropout)
-        self.output = Linear(hidden_dim, vocabulary_size)
+        self.output = output_layer(hidden_dim, vocabulary_size)
         self.heads, self.head_dim = heads, hidden_dim // heads
 
     def start(self, memory: Memory) -> tuple[tuple[Keys, ...], Cache]:
@@ -87,7 +87,8 @@ class Transformer(Decoder):
             heads = split_heads(projected[:, None], 3 * self.heads)
             query, key_value = heads.split([self.heads, 2 * self.heads], dim=1)
             cache.append(torch.cat([past.to(key_value.dtype), key_value], dim=2))
-            return F.scaled_dot_product_attention(query, *cache[-1].chunk(2, dim=1)).flatten(1)
+            key, value = cache[-1].chunk(2, dim=1)
+            return F.scaled_dot_product_attention(query, key, value).flatten(1)
 
         position = tokens.new_full((1,), state[0].shape[2])
         self_attention = [partial(attend_to_cache, past) for past in state]
@@ -101,7 +102,7 @@ class Transformer(Decoder):
         def attend_causally(projected: Tensor) -> Tensor:
             heads = split_heads(by_caption.table(projected, len(captions.lengths)), 3 * self.heads)
             query, key, value = heads.chunk(3, dim=1)
-            attended = F.scaled_dot_product_attention(query, key, value, is_causal=True)
+            attended = causal_attention(query, key, value)
             return by_caption.rows(join_heads(attended))
 
         tokens = to_device(captions.inputs, like)

@@ -23,8 +23,11 @@ class UpDown(RecurrentDecoder):
         hidden_dim: int,
         attention: MakeAttention,
         dropout: float = 0.0,
+        layer_norm: bool = False,
     ) -> None:
-        super().__init__(vocabulary_size, embedding_dim, hidden_dim, dropout=dropout)
+        super().__init__(
+            vocabulary_size, embedding_dim, hidden_dim, dropout=dropout, layer_norm=layer_norm
+        )
         # The attention LSTM, `self.lstm`, reads [word; mean region; language LSTM's output].
         self.read_picture = Linear(memory_dim, 4 * hidden_dim, bias=False)
         self.read_language = Linear(hidden_dim, 4 * hidden_dim, bias=False)

@@ -1,6 +1,8 @@
 """Faster equivalents of plain PyTorch operations. Each is tested against the plain one."""
 
+from carnet.models.kernels.activations import tanh
 from carnet.models.kernels.additive import additive_scores
+from carnet.models.kernels.causal import causal_attention
 from carnet.models.kernels.dropout import Dropout
 from carnet.models.kernels.linear import Linear, fixed_weights, swap_linear_layers
 from carnet.models.kernels.losses import token_cross_entropy
@@ -9,7 +11,9 @@ __all__ = [
     "Dropout",
     "Linear",
     "additive_scores",
+    "causal_attention",
     "fixed_weights",
     "swap_linear_layers",
+    "tanh",
     "token_cross_entropy",
 ]

@@ -49,7 +49,7 @@ def fuse_convolutions(network: nn.Module) -> nn.Module:
 
     for node in list(fused.graph.nodes):
         if type(layer(node)) is nn.Identity:
-            absorb(node, node.args[0])
+            absorb(node, node.all_input_nodes[0])
 
     for node in list(fused.graph.nodes):
         conv = layer(node)
@@ -61,7 +61,11 @@ def fuse_convolutions(network: nn.Module) -> nn.Module:
             conv = fuse_conv_bn_eval(conv, norm)
             absorb(only_user(node), node)
         total = only_user(node)
-        if total and total.target in (operator.add, operator.iadd) and total.args[0] is node:
+        if (
+            total
+            and total.target in (operator.add, operator.iadd)
+            and total.all_input_nodes[0] == node
+        ):
             # The sum is written over the shortcut, which nothing reads after its block.
             total.prepend(node)
             node.args = (*node.args, total.args[1])

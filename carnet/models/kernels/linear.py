@@ -52,11 +52,12 @@ class Linear(nn.Linear):
         else:
             layer = known.get(key) or known.setdefault(key, _Prepared(self, dtype, repeated=True))
         rows = input.reshape(-1, self.in_features).to(dtype)
+        ragged = input.dim() == 2  # tokens and beams vary in number; images x regions does not
         if torch.is_grad_enabled():
-            output = _Product.apply(rows, layer.anchor, layer)
+            output = _Product.apply(rows, layer.anchor, layer, ragged)
         else:
-            output = _product(rows, layer.matrix, layer.bias)
-        return output if input.dim() == 2 else output.unflatten(0, input.shape[:-1])
+            output = layer.multiply(_rounded_up(rows) if ragged else rows, len(rows))
+        return output if ragged else output.view(*input.shape[:-1], -1)
 
 
 def swap_linear_layers(network: nn.Module) -> None:
@@ -71,6 +72,18 @@ def _product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor
     return torch.ops.mkldnn._linear_pointwise(rows, matrix, bias, "none", [], "")
 
 
+def _rounded_up(*parts: Tensor) -> Tensor:
+    """The parts' rows, then zeros up to a round number: a sixteenth more at most, or 7 rows.
+
+    oneDNN compiles a kernel for each shape, which can cost more than the product, and 4 MB.
+    """
+    count = sum(map(len, parts))
+    extra = -count % max(8, 2 ** count.bit_length() // 32) if count > 8 else 0
+    if len(parts) == 1 and not extra:
+        return parts[0].contiguous()
+    return torch.cat([*parts, parts[0].new_zeros(extra, parts[0].shape[1])])
+
+
 class _Prepared:
     """A layer's weights in oneDNN's layout, and the record of its uses for the backward pass."""
 
@@ -78,40 +91,58 @@ class _Prepared:
         weight = layer.weight.detach().to(dtype)
         self.bias = None if layer.bias is None else layer.bias.detach().to(dtype)
         self.matrix, self.transposed = weight, weight.T
+        self.repeated = repeated
         if repeated:
             self.matrix = torch.ops.mkldnn._reorder_linear_weight(weight, 128)
         self.uses: list[tuple[Tensor, Tensor]] = []  # input, and gradient of the output
         self.anchor = None
         if torch.is_grad_enabled() and any(p.requires_grad for p in layer.parameters()):
-            self.anchor = _WeightGradient.apply(layer.weight, layer.bias, self.uses)
+            self.anchor = _WeightGradient.apply(layer.weight, layer.bias, self.uses, repeated)
+
+    def multiply(self, rows: Tensor, count: int) -> Tensor:
+        """The layer's output for the first `count` rows."""
+        return _first(_product(rows, self.matrix, self.bias), count)
+
+
+def _first(rows: Tensor, count: int) -> Tensor:
+    return rows.resize_(count, rows.shape[1])  # unlike a slice, it may be changed in place
 
 
 class _Product(torch.autograd.Function):
     """One use of a layer. It depends on the layer's anchor, which thus runs backward last."""
 
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, anchor: Tensor | None, layer: _Prepared) -> Tensor:
-        ctx.save_for_backward(rows)
-        ctx.transposed, ctx.uses = layer.transposed, layer.uses
-        return _product(rows, layer.matrix, layer.bias)
+    def forward(
+        ctx: Any, rows: Tensor, anchor: Tensor | None, layer: _Prepared, ragged: bool
+    ) -> Tensor:
+        rounded = _rounded_up(rows) if ragged else rows
+        ctx.save_for_backward(rounded)
+        ctx.layer, ctx.ragged = layer, ragged
+        return layer.multiply(rounded, len(rows))
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, None, None]:
+        [rows], layer, count = ctx.saved_tensors, ctx.layer, len(grad)
+        grad = _rounded_up(grad) if ctx.ragged else grad
         if ctx.needs_input_grad[1]:
-            ctx.uses.append((ctx.saved_tensors[0], grad))
-        return _product(grad, ctx.transposed) if ctx.needs_input_grad[0] else None, None, None
+            layer.uses.append((rows[:count], grad[:count]) if layer.repeated else (rows, grad))
+        if not ctx.needs_input_grad[0]:
+            return None, None, None, None
+        return _first(_product(grad, layer.transposed), count), None, None, None
 
 
 class _WeightGradient(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, weight: Tensor, bias: Tensor | None, uses: list[Any]) -> Tensor:
-        ctx.uses = uses
+    def forward(
+        ctx: Any, weight: Tensor, bias: Tensor | None, uses: list[Any], repeated: bool
+    ) -> Tensor:
+        ctx.uses, ctx.repeated = uses, repeated
         return weight.new_empty(())
 
     @staticmethod
-    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, Tensor | None, None]:
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
         rows, grad = (
-            torch.cat(parts) if len(parts) > 1 else parts[0].contiguous()
+            _rounded_up(*parts) if ctx.repeated else parts[0].contiguous()
             for parts in zip(*ctx.uses, strict=True)
         )
         ctx.uses.clear()
@@ -120,4 +151,4 @@ class _WeightGradient(torch.autograd.Function):
             weight_grad = _product(rows.T, grad.T).T
         else:
             weight_grad = _product(grad.T, rows.T)
-        return weight_grad, grad.sum(0) if ctx.needs_input_grad[1] else None, None
+        return weight_grad, grad.sum(0) if ctx.needs_input_grad[1] else None, None, None

@@ -10,6 +10,7 @@ head:
   standardise: false
   dropout: 0.0
 decoder:
+  layer_norm: false
   dropout: 0.0
 objective:
   label_smoothing: 0.0

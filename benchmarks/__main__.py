@@ -1,0 +1,154 @@
+"""python -m benchmarks [compute] [data] [commands]"""
+
+import os
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks import work
+from benchmarks.commands import ROOT, python, results_files, training_data
+from benchmarks.work import DEVICE, Shape, Work
+from carnet.cli.process import tune_process
+from carnet.models.kernels import Linear
+
+SHAPES = {
+    "small": Shape(images=8, width=256),
+    "usual": Shape(),
+    "large": Shape(images=64, width=1024, vocabulary=10_000, beam=5),
+}
+DECODERS = ("vHC", "vHCAttention", "updown", "transformer", "hierarchical")
+
+
+def seconds(piece: Work, budget: float = 2.0) -> float:
+    """The median of at least three calls, after one to warm up."""
+    times: list[float] = []
+    while len(times) < 4 or sum(times[1:]) < budget:
+        start = time.perf_counter()
+        piece()
+        if DEVICE.type != "cpu":
+            torch.accelerator.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
+
+
+def matrix_operations(piece: Work) -> int:
+    """Counted on PyTorch's plain kernels, which the counter knows."""
+    with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
+        piece()
+    return counter.get_total_flops()
+
+
+@torch.no_grad()
+def matrix_rate() -> float:
+    """Operations a second in a square product, by the faster library."""
+    size, dtype = (2048, torch.float32) if DEVICE.type == "cpu" else (8192, torch.bfloat16)
+    layer = Linear(size, size, bias=False).to(DEVICE, dtype)
+    x = torch.randn(size, size, device=DEVICE, dtype=dtype)
+    return 2 * size**3 / min(seconds(lambda: layer(x), 1), seconds(lambda: x @ x, 1))
+
+
+def row(name: str, size: str, result: str, note: str = "") -> None:
+    print(f"| {name:<30} | {size:<22} | {result:>20} | {note:>11} |", flush=True)
+
+
+def compute(folder: Path) -> None:
+    rate = matrix_rate()
+    row("Matrix product", "square", f"{rate / 1e9:,.0f} GFLOP/s", "100%")
+
+    def measure(name: str, size: str, piece: Work, count: int, unit: str) -> None:
+        operations, time_taken = matrix_operations(piece), seconds(piece)
+        row(
+            name,
+            size,
+            f"{count / time_taken:,.0f} {unit}/s",
+            f"{operations / time_taken / rate:.0%}",
+        )
+
+    for decoder in DECODERS:
+        for size, shape in SHAPES.items():
+            count = shape.images * work.CAPTIONS_PER_IMAGE
+            measure(f"Train {decoder}", size, work.training_step(decoder, shape), count, "captions")
+    for decoder in DECODERS:
+        for size, shape in SHAPES.items():
+            measure(
+                f"Beam {decoder}", size, work.beam_search(decoder, shape), shape.images, "images"
+            )
+    for encoder, size, count in [
+        ("resnet50", (640, 480), 32),
+        ("resnet50", (4000, 3000), 8),
+        ("siglip", (640, 480), 8),
+    ]:
+        piece = work.extraction(encoder, work.photos(folder / "photos", count, size))
+        measure(f"Features {encoder}", "{} x {} JPEG".format(*size), piece, count, "images")
+
+
+def data(folder: Path) -> None:
+    for images in (500, 5000):
+        row("Scoring", f"{images:,} images", f"{seconds(work.scoring(images)):.2f} s")
+    for images in (12_300, 123_000):
+        row(
+            "Reading COCO JSON",
+            f"{images:,} images",
+            f"{seconds(work.reading(folder, images), 0):.2f} s",
+        )
+    for regions in (49, 196):
+        piece = work.cached_batch(folder, Shape(regions=regions))
+        row("Loading cached features", f"{regions} regions", f"{32 / seconds(piece):,.0f} images/s")
+
+
+def commands(folder: Path) -> None:
+    def measure(name: str, size: str, *arguments: object, times: int = 3) -> None:
+        runs = [python(*arguments, cwd=folder) for _ in range(times)]
+        time_taken = statistics.median(run.seconds for run in runs)
+        row(name, size, f"{time_taken:.2f} s", f"{runs[-1].megabytes:,.0f} MB")
+
+    measure("import torch, timm", "", "-c", "import torch, timm")
+    measure("train.py --help", "", ROOT / "train.py", "--help")
+    for images in (500, 5000):
+        measure(
+            "evaluate.py",
+            f"{images:,} images",
+            ROOT / "evaluate.py",
+            *results_files(folder, images),
+        )
+
+    dataset = [*training_data(folder, 2000), "trainer.max_epochs=3"]
+    for decoder in DECODERS[:2]:
+        arguments = [*dataset, f"decoder={decoder}", "score_test=false", f"hydra.run.dir={decoder}"]
+        run = python(ROOT / "train.py", *arguments, cwd=folder)
+        steps = len((folder / decoder / "train_results.csv").read_text().splitlines()) // 3
+        epoch = (run.epoch_ends[2] - run.epoch_ends[0]) / 2
+        row(
+            f"train.py epoch, {decoder}",
+            f"{steps} steps",
+            f"{epoch:.1f} s",
+            f"{run.megabytes:,.0f} MB",
+        )
+        step = work.training_step(decoder, Shape())
+        seconds(step)
+        start = time.perf_counter()
+        for _ in range(steps):
+            step()
+        row("  its bare steps", "", f"{time.perf_counter() - start:.1f} s")
+
+    paths = work.photos(folder / "folder", 200, (640, 480))
+    predict = (ROOT / "predict.py", "ckpt=vHCAttention")
+    measure("predict.py", "one photo", *predict, f"image={paths[0]}")
+    measure("predict.py", "200 photos", *predict, "image=folder", times=1)
+
+
+if __name__ == "__main__":
+    tune_process()
+    sections = {"compute": compute, "data": data, "commands": commands}
+    name = torch.cuda.get_device_name() if DEVICE.type == "cuda" else f"{os.cpu_count()} cores"
+    print(f"{DEVICE.type}, {name}, torch {torch.__version__}\n")
+    row("Work", "Input", "Result", "Share, peak")
+    row("---", "---", "---:", "---:")
+    with tempfile.TemporaryDirectory() as scratch:
+        for section in sys.argv[1:] or sections:
+            sections[section](Path(scratch))

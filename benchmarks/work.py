@@ -1,0 +1,179 @@
+"""The pieces of work that are timed. Each function prepares one, and returns it as a callable."""
+
+import itertools
+import json
+import os
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import hydra
+import numpy as np
+import torch
+from PIL import Image
+
+import carnet
+from carnet.build import build_backbone, build_model
+from carnet.cli.launch import CONF, plain
+from carnet.data.cache import FeatureCache, as_features
+from carnet.data.corpus import load_corpus
+from carnet.data.pixels import CENTRE, load_pixels
+from carnet.generation import Generator
+from carnet.metrics import DocumentFrequencies
+from carnet.objectives import CrossEntropy
+from carnet.search.settings import SearchSettings
+from carnet.text import ptb
+from carnet.tokens import EOS, FIRST_WORD, SEP
+from carnet.types import Batch, Captions, Features, map_tensors
+
+DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+FEATURE_DIM, CAPTIONS_PER_IMAGE, SEARCH_STEPS = 2048, 5, 20
+Work = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Shape:
+    images: int = 32
+    width: int = 512
+    vocabulary: int = 2531
+    regions: int = 49
+    beam: int = 3
+
+
+def config_for(*overrides: str) -> dict[str, Any]:
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        return plain(hydra.compose("train", list(overrides)))
+
+
+@cache
+def captions(vocabulary: int) -> list[list[list[int]]]:
+    """Flickr8k's, if CARNET_TEST_DATA has it and the size fits. Otherwise, ids that resemble them."""
+    if (data := os.environ.get("CARNET_TEST_DATA")) and vocabulary == Shape.vocabulary:
+        corpus = load_corpus(config_for("data=flickr8k", f"data.root='{data}/flickr8k'")["data"])
+        words = corpus.vocabulary(min_count=5)
+        images = [list(map(words.encode, image)) for image in corpus.training_sentences]
+        return [[[min(i, vocabulary - 1) for i in ids] for ids in image] for image in images]
+    rng = np.random.default_rng(0)
+    zipf = np.cumsum(1 / np.arange(1, vocabulary - FIRST_WORD + 1) ** 1.1)
+    lengths = rng.gamma(8, 1.35, (6000, CAPTIONS_PER_IMAGE)).round().clip(2, 36).astype(int)
+    return [
+        [[*(FIRST_WORD + zipf.searchsorted(rng.random(n) * zipf[-1])).tolist(), EOS] for n in image]
+        for image in lengths
+    ]
+
+
+def caption_batches(shape: Shape) -> "itertools.cycle[list[list[list[int]]]]":
+    images = captions(shape.vocabulary)
+    starts = range(0, len(images) - shape.images, shape.images)
+    return itertools.cycle(images[start : start + shape.images] for start in starts)
+
+
+def features(shape: Shape) -> Features:
+    regions = torch.randn(shape.images, shape.regions, FEATURE_DIM, device=DEVICE).relu().half()
+    return Features(regions.mean(1), regions)
+
+
+def _model(decoder: str, shape: Shape) -> tuple[dict[str, Any], Any, Features]:
+    torch.manual_seed(0)
+    config = config_for(f"decoder={decoder}", f"hidden_dim={shape.width}")
+    model = build_model(config, None, FEATURE_DIM, shape.vocabulary).to(DEVICE)
+    raw = features(shape)
+    return config, model, raw if model.head.reads_regions else Features(raw.pooled)
+
+
+def training_step(decoder: str, shape: Shape) -> Work:
+    config, model, raw = _model(decoder, shape)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    objective, batches = (
+        CrossEntropy(config["objective"]["label_smoothing"]),
+        caption_batches(shape),
+    )
+
+    def step() -> None:
+        targets = next(batches)
+        if decoder == "hierarchical":  # an image's captions as one paragraph
+            streams = ([SEP if i == EOS else i for ids in own for i in ids] for own in targets)
+            targets = [[[*stream[:-1], EOS]] for stream in streams]
+        batch = Batch([], raw, Captions.of(targets))
+        optimizer.zero_grad()
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=DEVICE.type == "cuda"):
+            loss = objective(model.decoder, model.encode(raw), batch, 0)["loss"]
+        loss.backward()
+        optimizer.step()
+
+    return step
+
+
+def beam_search(decoder: str, shape: Shape) -> Work:
+    """No beam may end before the last of the steps."""
+    config, model, raw = _model(decoder, shape)
+    lengths = {"min_length": SEARCH_STEPS - 1, "max_length": SEARCH_STEPS - 1}
+    settings = SearchSettings(**config["search"] | lengths | {"beam_size": shape.beam})
+    generator = Generator([model.eval().decoder], settings, False, DocumentFrequencies.count([]))
+    return torch.no_grad()(lambda: generator([model.encode(raw)]))
+
+
+def photos(folder: Path, count: int, size: tuple[int, int]) -> list[Path]:
+    """JPEG files with a photograph's density: about 3 bits a pixel."""
+    folder.mkdir(exist_ok=True)
+    rng, paths = np.random.default_rng(0), [folder / f"{n}.jpg" for n in range(count)]
+    for path in paths:
+        coarse = rng.integers(0, 256, (size[1] // 5, size[0] // 5, 3), np.uint8)
+        Image.fromarray(coarse).resize(size).save(path, quality=88)
+    return paths
+
+
+def extraction(encoder: str, paths: list[Path]) -> Work:
+    backbone = build_backbone(config_for(f"encoder={encoder}")["encoder"])
+    assert backbone is not None
+    backbone.to(DEVICE)
+    views = [CENTRE] * len(paths)
+    return lambda: backbone(load_pixels(paths, backbone.preprocessing, views).to(DEVICE))
+
+
+def cached_batch(folder: Path, shape: Shape) -> Work:
+    """A shuffled batch from the feature cache to float32 on the device."""
+    raw, names = features(shape), {str(n): Path() for n in range(8 * shape.images)}
+    with mock.patch.dict(os.environ, CARNET_CACHE=str(folder)):
+        store = FeatureCache({"regions": shape.regions})
+    store.fill(names, lambda _: raw, quiet=True)
+
+    def load() -> None:
+        rows = [store.read(name) for name in random.sample(list(names), shape.images)]
+        map_tensors(lambda x: x.to(DEVICE).float(), as_features(rows, with_regions=True))
+
+    return load
+
+
+def reading(folder: Path, images: int) -> Work:
+    """Read, tokenise and split an annotation file. Its images are not opened."""
+    _, texts = scored_text(images)
+    content = {
+        "images": [{"id": n, "file_name": f"{n}.jpg"} for n in range(images)],
+        "annotations": [{"image_id": n, "caption": x} for n, own in enumerate(texts) for x in own],
+    }
+    (folder / "coco/train2017").mkdir(parents=True, exist_ok=True)
+    (folder / "coco/captions_train2017.json").write_text(json.dumps(content))
+    config = config_for("data=coco", f"data.root='{folder}/coco'")["data"]
+    every_id = {str(n) for n in range(images)}
+    return lambda: load_corpus(config, outside=every_id).vocabulary(min_count=5)
+
+
+def scored_text(images: int) -> tuple[list[str], list[list[str]]]:
+    rows = itertools.islice(itertools.cycle(captions(10_000)), images)
+    texts = [[" ".join(f"w{i}" for i in ids[:-1]) + "." for ids in image] for image in rows]
+    return [image[0] for image in texts[1:] + texts[:1]], texts
+
+
+def scoring(images: int) -> Work:
+    predictions, references = scored_text(images)
+
+    def score() -> None:
+        ptb._remembered.cache_clear()  # each time from raw text, as in a new process
+        carnet.score(predictions, references)
+
+    return score

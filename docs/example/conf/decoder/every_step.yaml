@@ -1,0 +1,2 @@
+_target_: every_step.EveryStep
+hidden_dim: ${hidden_dim}
