@@ -51,7 +51,7 @@ def config_for(*overrides: str) -> dict[str, Any]:
 
 @cache
 def captions(vocabulary: int) -> list[list[list[int]]]:
-    """Flickr8k's, if CARNET_TEST_DATA has it and the size fits. Otherwise, ids that resemble them."""
+    """Flickr8k's, if CARNET_TEST_DATA has it and the size fits, or else ids that resemble them."""
     if (data := os.environ.get("CARNET_TEST_DATA")) and vocabulary == Shape.vocabulary:
         corpus = load_corpus(config_for("data=flickr8k", f"data.root='{data}/flickr8k'")["data"])
         words = corpus.vocabulary(min_count=5)

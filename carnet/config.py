@@ -39,8 +39,8 @@ _MAY_BE_NULL = (
     "checkpoint_minutes"
 )
 _FLAGS = (
-    "pretrained standardise batch_norm layer_norm pooled_region gate crop paragraphs join_captions download "
-    "freeze_word_vectors score_test meteor trust"
+    "pretrained standardise batch_norm layer_norm pooled_region gate crop paragraphs "
+    "join_captions download freeze_word_vectors score_test meteor trust"
 )
 _CHOICES = {
     "monitor": [f"val/{key}" for key in SCORE_KEYS],

@@ -5,11 +5,11 @@ python tests/kill_and_resume.py 30
 
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
-import shutil
 from collections import Counter
 from pathlib import Path
 

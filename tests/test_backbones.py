@@ -27,7 +27,7 @@ def test_any_timm_family_gives_regions_row_by_row(name):
     torch.manual_seed(0)
     backbone = build_backbone({"name": "timm", "weights": name, "pretrained": False})
     size = backbone.preprocessing.size
-    pixels = torch.full((2, size, size, 3), 128, dtype=torch.uint8)
+    pixels = torch.randint(256, (size, size, 3), dtype=torch.uint8).repeat(2, 1, 1, 1)
     pixels[1, : size // 5, -size // 5 :] = 255  # the top right corner
     regions = backbone(pixels).regions.float()
     side = int(regions.shape[1] ** 0.5)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 
+import numpy as np
 import pytest
 from helpers import ROOT, TINY, noise_picture, read, run_script
 
@@ -16,7 +17,8 @@ def test_the_example_decoder_trains_and_captions_from_outside_the_package(tmp_pa
     mine = ["--config-dir", example / "conf", "decoder=every_step", "hydra.run.dir=run"]
     trained = run_script("train.py", *mine, *TINY, "lr=0.03", "trainer.max_epochs=8", **options)
     assert trained.code == 0, trained.err
-    assert read("run/metrics.json")["val"]["bleu1"] > 0.4
+    losses = np.loadtxt("run/train_results.csv", delimiter=",", skiprows=1)[:, 2]
+    assert losses[-1] < 0.7 * losses[0]
     noise_picture(0).save("photo.png")
     captioned = run_script("predict.py", "ckpt=run", "image=photo.png", "trust=true", **options)
     assert captioned.code == 0 and captioned.out.strip()

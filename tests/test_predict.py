@@ -20,7 +20,10 @@ from carnet.data.pixels import View, to_pixels, window
 from carnet.metrics import SCORE_KEYS
 from carnet.types import Preprocessing
 
-AWKWARD_NAMES = ["a b", "a (1)", "a [1]", "a,b", "it's", 'say "hi"', "epoch=3", "café", "猫", "${oc.env:HOME}", "a\\${x}", "a*", "-m", "{x}", "007"]  # fmt: skip
+AWKWARD_NAMES = [
+    *("a b", "a (1)", "a [1]", "a,b", "it's", 'say "hi"', "epoch=3", "café", "猫"),
+    *("${oc.env:HOME}", "a\\${x}", "a*", "-m", "{x}", "007"),
+]
 
 
 def test_a_checkpoint_and_a_photo_are_enough(trained_run, empty_cache):

@@ -26,7 +26,8 @@ SHAPES = {  # the distances of an outline's corners from its centre, in turn
     "triangle": [1.1] * 3,
     "star": [1.15, 0.45] * 5,
 }
-CAPTIONS = ("{}", "there is {}", "a picture of {}", "{} on a pale background", "we can see {}")
+# One wording is the commonest, so that accuracy follows the objects and not a choice of wording.
+CAPTIONS = ("there is {}",) * 3 + ("a picture of {}", "{} on a pale background")
 SENTENCES = ("There is {}.", "We can see {}.")
 
 

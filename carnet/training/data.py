@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule, Trainer
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from carnet.config import Config
 from carnet.data.batches import SearchBatches, TrainingBatches, deal, training_targets
@@ -58,7 +58,7 @@ class CaptionData(LightningDataModule):
             self.cached.fill(self.backbone, records, flip, quiet=not self.trainer.is_global_zero)
         return self.cached
 
-    def train_dataloader(self) -> DataLoader[Batch] | list[None]:
+    def train_dataloader(self) -> DataLoader[Batch]:
         ranks, images = self.trainer.world_size, len(self.targets)
         require(images >= 2 * ranks, f"Training needs {2 * ranks} images, and there are {images}.")
         order = np.random.default_rng([self.config["seed"], self.history.epoch]).permutation(images)
@@ -74,7 +74,7 @@ class CaptionData(LightningDataModule):
             **self.config["augment"],
         )
         # A run that stopped in validation has no batch left. An empty step leads Lightning there.
-        return self._loader(remaining) if len(remaining) else [None]
+        return self._loader(remaining if len(remaining) else [None])
 
     def val_dataloader(self) -> DataLoader[Batch]:
         place = self.trainer.global_rank, self.trainer.world_size
@@ -86,7 +86,7 @@ class CaptionData(LightningDataModule):
         images = map_tensors(lambda tensor: tensor.to(device, non_blocking=True), batch.images)
         return batch._replace(images=images)
 
-    def _loader(self, batches: Dataset[Batch]) -> DataLoader[Batch]:
+    def _loader(self, batches: Any) -> DataLoader[Batch]:
         device = self.trainer.strategy.root_device.type
         workers = self.config["data"]["workers"]
         if workers is None:  # on the CPU, workers would take their cores from the model
