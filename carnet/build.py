@@ -95,6 +95,10 @@ def build_model(
     return CaptionModel(backbone, head, decoder())
 
 
+def accepted_keys(group: str, config: Mapping[str, Any]) -> set[str]:
+    return {"name", "_target_", *inspect.signature(_component(group, config)).parameters}
+
+
 def _constructor(group: str, config: Mapping[str, Any], **offered: Any) -> partial[Any]:
     """A group's class, with its config and those of the `offered` arguments that it names."""
     arguments = {key: value for key, value in config.items() if key not in ("name", "_target_")}

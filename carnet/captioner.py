@@ -121,7 +121,7 @@ class Captioner:
             "search.sentences needs a model that was trained on paragraphs.",
         )
         require(
-            not settings.rerank
+            not settings.reranks
             or (first.config["encoder"].get("name") == "siglip" and not first.tuned),
             "search.rerank needs a model that was trained on a frozen encoder=siglip.",
         )
@@ -142,7 +142,7 @@ class Captioner:
         memories = [model.encode(own) for model, own in zip(self.models, images, strict=True)]
         found = generator(memories, with_attention)
         require(all(found), "The model gives no caption: its weights are not finite numbers.")
-        if generator.settings.rerank:
+        if generator.settings.reranks:
             assert isinstance(images[0], Features)
             found = self._reranked(found, images[0].pooled, generator.settings.rerank)
         return [hypotheses[0] for hypotheses in found]

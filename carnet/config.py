@@ -12,6 +12,7 @@ from carnet.search.settings import MAX_LENGTH, SearchSettings
 
 Config = dict[str, Any]  # resolved: only dictionaries, lists, strings, numbers and None
 
+PATH_SETTINGS = ("data.root", "data.captions", "data.images", "encoder.root", "word_vectors")
 MODEL_GROUPS = ("encoder", "head", "attention", "decoder")
 # A checkpoint chooses what is downloaded, so without consent it may name only these publishers.
 _KNOWN_WEIGHTS = re.compile(r"(google/|facebook/)?\w[\w.-]*")
@@ -25,6 +26,7 @@ _NUMBERS: dict[str, tuple[type, float, float]] = {
         "size resize": (int, 16, 2048),
         "batch_size max_epochs from_epoch step_epochs patience regions": (int, 1, 10**6),
         "min_word_count captions_per_image scenes samples": (int, 1, 10**6),
+        "limit_train_batches": (float, 1e-6, 10**6),
         "max_caption_length max_sentences": (int, 1, MAX_LENGTH),
         "seed split_seed blocks workers": (int, 0, 2**32 - 1),
         "dropout layer_dropout label_smoothing average": (float, 0, 0.99999),
@@ -63,6 +65,12 @@ def overridden(group: Mapping[str, Any], changes: Mapping[str, Any]) -> Config:
     return {**group, **{key: value for key, value in changes.items() if value is not None}}
 
 
+def place(config: Config, key: str) -> tuple[dict[str, Any], str]:
+    """The dictionary that holds a dotted key, and the key's name there."""
+    group, _, name = key.partition(".")
+    return (config[group], name) if name else (config, key)
+
+
 def check_values(config: Mapping[str, Any]) -> None:
     # A user's own component checks its own arguments, as the search settings do.
     ours = {k: v for k, v in config.items() if k != "search" and k not in own_components(config)}
@@ -84,11 +92,17 @@ def own_components(config: Mapping[str, Any]) -> dict[str, str]:
     return {group: each["_target_"] for group, each in groups.items() if "_target_" in each}
 
 
-def require_known_components(config: Config, path: Path) -> None:
-    unknown = list(own_components(config).values())
+def unknown_components(config: Config) -> list[str]:
+    """What a stored config may load only with the user's consent."""
     weights = str(config["encoder"].get("weights", "none"))
-    if not _KNOWN_WEIGHTS.fullmatch(weights):
-        unknown.append(weights)
+    return [
+        *own_components(config).values(),
+        *([] if _KNOWN_WEIGHTS.fullmatch(weights) else [weights]),
+    ]
+
+
+def require_known_components(config: Config, path: Path) -> None:
+    unknown = unknown_components(config)
     require(
         not unknown,
         f"{path} would load {', '.join(map(str, unknown))}, which is not part of carnet and can "

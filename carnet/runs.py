@@ -50,6 +50,12 @@ class Run:
     def write_config(self, config: dict[str, Any]) -> None:
         write_text(self.config_file, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
+    def begin_training(self, config: dict[str, Any]) -> None:
+        """Results from before a run is extended no longer describe it."""
+        for path in (self.metrics_file, *map(self.predictions_file, ("val", "test"))):
+            path.unlink(missing_ok=True)
+        self.write_config(config)
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Keep other runs out. The lock ends with the process, however that ends."""

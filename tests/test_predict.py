@@ -140,7 +140,7 @@ def test_standalone_scores_equal_the_runs_and_those_of_its_file(carnet, trained_
 
 def test_changed_data_is_scored_only_when_it_is_named(carnet, tmp_path):
     data = own_data(tmp_path / "data")
-    run = train(tmp_path / "run", base=data)
+    run = train(tmp_path / "run", "data.split_seed=1", base=data)
     shutil.move(tmp_path / "data", tmp_path / "moved")
     moved = f"data.captions={tmp_path}/moved/captions.csv"
     assert carnet("evaluate", f"ckpt={run}", moved).code == 0
@@ -148,6 +148,11 @@ def test_changed_data_is_scored_only_when_it_is_named(carnet, tmp_path):
     assert "not the one" in carnet("evaluate", f"ckpt={run}", moved).err
     assert carnet("evaluate", f"ckpt={run}", "data=table", moved, "output=s.json").code == 0
     assert read("s.json")["accuracy"] == 0
+    assert (
+        carnet("evaluate", f"ckpt={run}", "data=table", moved, "save_predictions=p.json").code == 0
+    )
+    held_out = [[x["image_id"] for x in read(p)] for p in ("p.json", run / "predictions_test.json")]
+    assert held_out[0] == held_out[1]
 
 
 @pytest.fixture

@@ -36,6 +36,21 @@ def test_a_preset_takes_another_decoder_and_data_set(decoder):
     assert (config["decoder"]["name"], config["data"]["name"]) == (decoder, "flickr8k")
 
 
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "coco_resnet152 vHCAttention",
+        "carnet_attention transformer",
+        "carnet_attention vHC encoder_dim=16",
+    ],
+)
+def test_a_presets_keys_for_its_own_decoder_do_not_stop_another(choice, tmp_path):
+    preset, decoder, *more = choice.split()
+    overrides = [f"experiment={preset}", f"decoder={decoder}", "encoder.weights=test_resnet", *more]
+    run = train(tmp_path, *overrides, "trainer.max_epochs=1", base=SMALL)
+    assert Captioner.load(run).checkpoints[0].config["decoder"]["name"] == decoder
+
+
 @pytest.mark.parametrize("preset", SOURCES)
 def test_each_preset_trains_and_captions(preset, tmp_path):
     extra = {

@@ -2,9 +2,12 @@
 
 import os
 import signal
+import subprocess
+import sys
+import time
 
 import pytest
-from helpers import TINY, noise_picture, own_data, train
+from helpers import ROOT, TINY, noise_picture, own_data, train
 from kill_and_resume import assert_same_run, kill_and_resume
 
 from carnet.runs import Run
@@ -77,3 +80,27 @@ def test_a_new_run_never_overwrites_an_old_one(carnet, tmp_path):
     assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
     with Run(run).claimed():
         assert "Another process" in carnet("train", f"resume={run}").err
+
+
+def test_a_run_resumes_on_moved_data_and_survives_a_mistyped_setting(carnet, tmp_path):
+    run = train(tmp_path / "run", base=own_data(tmp_path / "data"))
+    (tmp_path / "data").rename(tmp_path / "moved")
+    moved = f"data.captions={tmp_path}/moved/captions.csv"
+    assert carnet("train", f"resume={run}", moved, "+trainer.max_epoch=3").code == 1
+    assert carnet("train", f"resume={run}", moved, "trainer.max_epochs=3").code == 0
+    assert carnet("train", f"resume={run}").code == 0
+    assert len((run / "validation_results.csv").read_text().splitlines()) == 1 + 3
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_whole_group_saves_a_run_with_loader_workers(number, tmp_path):
+    arguments = [*TINY, "data.workers=2", "batch_size=1", "trainer.max_epochs=99", "patience=null"]
+    command = [sys.executable, ROOT / "train.py", *arguments, f"hydra.run.dir={tmp_path}"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0) as process:
+        while process.poll() is None and not Run(tmp_path).last.exists():
+            time.sleep(0.01)
+        time.sleep(0.2)
+        os.killpg(process.pid, number)
+        errors = process.communicate(timeout=60)[1]
+    assert process.returncode == 128 + number, errors
+    assert "resume=" in errors and "Traceback" not in errors

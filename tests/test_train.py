@@ -180,11 +180,14 @@ def test_self_critical_training_raises_the_reward(trained_run, tmp_path):
 
 
 def test_init_from_takes_the_parents_structure_and_extends_its_vocabulary_by_word(tmp_path):
-    parent = train(tmp_path / "parent", "decoder=vH")
+    parent = train(tmp_path / "parent", "decoder=vH", "head.standardise=false")
     data = own_data(tmp_path / "data", caption=lambda *_: "zebra star aardvark")
     data = [each for each in data if not each.startswith(("encoder", "hidden_dim"))]
-    child = train(tmp_path / "child", f"init_from={parent}", "lr=0", base=data)
+    child = train(
+        tmp_path / "child", f"init_from={parent}", "lr=0", "decoder.dropout=0.2", base=data
+    )
     old, new = Captioner.load(parent), Captioner.load(child)
+    assert (new.models[0].head.standardise, new.models[0].decoder.dropout.p) == (False, 0.2)
     assert new.vocabulary.tokens == [*old.vocabulary.tokens, "aardvark", "zebra"]
     for name, tensor in old.models[0].state_dict().items():
         kept = new.models[0].state_dict()[name]
@@ -251,6 +254,7 @@ def test_check_reports_what_training_would_see(carnet, tmp_path):
         ("decoder=vhc", "vHCAttention"),
         ("+decoder.depth=2", "layers"),
         ("+trainer.epochs=2", "max_epochs"),
+        ("+trainer.val_check_interval=2", "max_epochs"),
         ("decoder=vHC attention=soft", "does not attend"),
         ("attention=none", "soft, dot"),
         ("head=pooled", "needs regions"),
@@ -279,6 +283,22 @@ def test_bad_settings_get_one_message_before_data_is_read(carnet, overrides, mes
     assert result.code == 1
     assert result.err.startswith("Error: ") and message in result.err
     assert not [path for path in tmp_path.cwd().rglob("*") if path.is_file()]
+
+
+def test_too_few_words_get_their_own_message(carnet):
+    assert "data.min_word_count=1" in carnet("train", *TINY, "data.min_word_count=9999").err
+
+
+def test_the_schedule_spans_a_limited_epoch(tmp_path):
+    run = train(
+        tmp_path,
+        "+trainer.limit_train_batches=0.5",
+        "optimizer.warmup_epochs=2",
+        "optimizer.schedule=constant",
+        "lr=0.01",
+    )
+    rates = [event.value for event in EventAccumulator(str(run)).Reload().Scalars("train/lr")]
+    assert (len(table(run / "train_results.csv")), rates) == (4, pytest.approx([0.005, 0.01]))
 
 
 def test_divergence_is_an_error(carnet, monkeypatch):

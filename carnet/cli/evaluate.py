@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from carnet.cli.launch import typed_overrides
 from carnet.cli.tables import score_table
 from carnet.errors import require, require_choice
 from carnet.files import require_output, write_json
@@ -46,6 +47,12 @@ def _score_checkpoint(config: dict[str, Any]) -> dict[str, Any]:
     predictions_file = require_output(config["save_predictions"], ".json")
     captioner = Captioner.load(config["ckpt"], config["device"], config["trust"] is True)
     captioner.generator(**config["search"])  # refuses bad settings before the data is read
+    trained = captioner.checkpoints[0].config["data"]
+    if config["data"].get("name") == trained["name"]:
+        # Drawn in another way, the held-out splits would have training images in them.
+        for key in ("splits", "split_seed"):
+            if f"data.{key}" not in typed_overrides():
+                config["data"][key] = trained[key]
     evaluation = Evaluation.load(captioner, config["data"], config["encoder"], config["search"])
     require(
         "name" in config["data"] or evaluation.is_unchanged(split),
@@ -53,6 +60,9 @@ def _score_checkpoint(config: dict[str, Any]) -> dict[str, Any]:
         f"anyway, name the data: data={evaluation.corpus.name}, with its paths.",
     )
 
+    if not evaluation.is_unchanged(split):
+        note = f"This is not the run's own {split} split: make sure that it has no training images."
+        print(note, file=sys.stderr)
     captions = evaluation.captions(split)
     if predictions_file:
         write_json(predictions_file, evaluation.predictions(split, captions))

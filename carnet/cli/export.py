@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from carnet.cli.train import PATH_SETTINGS
+from carnet.config import PATH_SETTINGS, place
 from carnet.errors import require
 
 
@@ -20,8 +20,8 @@ def run(config: dict[str, Any]) -> None:
     stored = checkpoint.config
     stored["search"] = vars(SearchSettings(**stored["search"]).updated(config["search"]))
     for key in (*PATH_SETTINGS, "init_from"):  # the file is for others: it names no folder of ours
-        group, _, name = key.rpartition(".")
-        if name in (settings := stored[group] if group else stored):
+        settings, name = place(stored, key)
+        if name in settings:
             settings[name] = None
 
     if config["half"]:

@@ -18,6 +18,10 @@ LIST_KEYS = {"ckpt", "runs"}
 
 def quote_paths(arguments: Sequence[str]) -> list[str]:
     sweeping = "-m" in arguments or "--multirun" in arguments
+    if any(argument.startswith(("resume=", "init_from=")) for argument in arguments):
+        # These belong to the stored run's groups, which Hydra has not composed.
+        stored = tuple(f"{key}=" for key in PATH_KEYS if "." in key)
+        arguments = [f"++{each}" if each.startswith(stored) else each for each in arguments]
     return [_quote_override(argument, sweeping) for argument in arguments]
 
 

@@ -36,11 +36,13 @@ class FeatureCache:
         self.folder = feature_cache_root() / _hash(json.dumps(self.about, sort_keys=True))
         self.places: dict[str, tuple[Path, int]] = {}  # image digest to shard and row
         self._known_shards: set[Path] = set()
+        self._has_space = False
 
     def fill(self, images: Mapping[str, Path], extract: Extract, quiet: bool = False) -> None:
         """Add the images, by digest, that are missing. Processes that do so share the work."""
         if not (missing := self._missing(images)):
             return
+        self._has_space = False
         write_json(self.folder / "about.json", self.about)
         digests = list(images)
         chunks = [digests[i : i + SHARD_IMAGES] for i in range(0, len(digests), SHARD_IMAGES)]
@@ -71,7 +73,7 @@ class FeatureCache:
         paths, tables = list(images.values()), []
         for start in range(0, len(paths), BATCH_IMAGES):
             tables.append(_as_table(extract(paths[start : start + BATCH_IMAGES])))
-            if bar.n == 0:
+            if not self._has_space:
                 self._require_space(tables[0].itemsize * bar.total, bar)
             bar.update(len(tables[-1]))
         shard = self.folder / _hash("".join(images))
@@ -87,6 +89,7 @@ class FeatureCache:
             f"The feature cache needs {needed / 1e6:,.0f} MB in {self.folder}, but "
             f"{free / 1e6:,.0f} MB is free. Set CARNET_CACHE to a folder on a larger disk.",
         )
+        self._has_space = True
         if not bar.disable:
             bar.write(f"Caching {needed / 1e6:,.0f} MB of features in {self.folder}", bar.fp)
 

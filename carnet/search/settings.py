@@ -60,6 +60,10 @@ class SearchSettings:
         for name, limit in limits.items():
             require_number(f"search.{name}", getattr(self, name), *limit)
 
+    @property
+    def reranks(self) -> bool:
+        return self.method == "consensus" and self.rerank > 0
+
     def updated(self, changes: Mapping[str, Any]) -> Self:
         """These settings with the user's changes, of which None means no change."""
         changes = {name: value for name, value in changes.items() if value is not None}

@@ -1,5 +1,6 @@
 """The LightningDataModule: a corpus and its vocabulary, as batches."""
 
+import signal
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,11 @@ class CaptionData(LightningDataModule):
         require(images >= 2 * ranks, f"Training needs {2 * ranks} images, and there are {images}.")
         order = np.random.default_rng([self.config["seed"], self.history.epoch]).permutation(images)
         batches = deal(order, self.config["batch_size"], self.trainer.global_rank, ranks)
+        # Cut here and not by Lightning, so that the schedule and a resumed epoch know of it.
+        limit = self.config["trainer"].get("limit_train_batches", 1.0)
+        batches = batches[
+            : max(1, int(limit * len(batches))) if isinstance(limit, float) else limit
+        ]
         self.batches_per_epoch = len(batches)
         remaining = TrainingBatches(
             self.corpus.splits["train"],
@@ -92,8 +98,19 @@ class CaptionData(LightningDataModule):
         if workers is None:  # on the CPU, workers would take their cores from the model
             workers = 0 if device == "cpu" else ACCELERATOR_WORKERS
         return DataLoader(
-            batches, None, num_workers=workers, pin_memory=device == "cuda", collate_fn=_unchanged
+            batches,
+            None,
+            num_workers=workers,
+            pin_memory=device == "cuda",
+            collate_fn=_unchanged,
+            worker_init_fn=_ignore_signals,
         )
+
+
+def _ignore_signals(worker: int) -> None:
+    """A terminal or a scheduler signals every process, but workers must last until the save."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _unchanged(batch: Any) -> Any:

@@ -45,4 +45,5 @@ def finish(
     results["protocol"] = evaluation.protocol()
     results["data"] = corpus.counts()
     results["example"] = str(first[0].path)
+    run.write_config(config)
     write_json(run.metrics_file, results)

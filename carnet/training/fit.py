@@ -18,6 +18,7 @@ from carnet.checkpoint import Checkpoint, find_checkpoint, load_weights
 from carnet.config import Config
 from carnet.data.corpus import Corpus, describe_problems, load_corpus
 from carnet.errors import CarnetError, require, require_choice
+from carnet.models.kernels import has_fast_bfloat16
 from carnet.models.model import CaptionModel
 from carnet.runs import Run
 from carnet.text.vectors import vector_width
@@ -32,6 +33,9 @@ from carnet.training.saving import Saver
 from carnet.training.starting import first_checkpoint, inherit_weights, load_word_vectors
 
 PRECISIONS = ("32", "32-true", "bf16-mixed", "16-mixed")
+# An epoch ends with one validation, of the weights that are then saved, and clipping is by norm.
+UNSUPPORTED = {"val_check_interval", "overfit_batches", "gradient_clip_algorithm", "callbacks"}
+QUIETER = {"enable_progress_bar", "enable_model_summary"}  # Lightning's own are always off
 
 
 def fit(config: Config, run: Run) -> None:
@@ -51,6 +55,8 @@ def fit(config: Config, run: Run) -> None:
         not module.schedule.is_over(history.epoch - 1, history.best_epoch(saver.score))
         or history.batch
     ):
+        if trainer.is_global_zero:  # only now is it certain that these settings work
+            run.begin_training(config)
         trainer.fit_loop.epoch_progress.current.processed = history.epoch - 1  # type: ignore[attr-defined]
         trainer.fit(module, datamodule=module.data)
     if trainer.is_global_zero:
@@ -77,11 +83,14 @@ def build_trainer(config: Config) -> Trainer:
         "inference_mode": False,
         "plugins": [SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else None,
     }
+    allowed = inspect.signature(Trainer).parameters.keys() - ours - UNSUPPORTED | QUIETER
+    settings = {key: value for key, value in settings.items() if key not in QUIETER}
     for key in settings:
-        require_choice("trainer key", key, inspect.signature(Trainer).parameters.keys() - ours)
+        require_choice("trainer key", key, allowed)
+    settings.pop("limit_train_batches", None)  # the data module applies it
     if settings["precision"] == "auto":
         on_gpu = settings["accelerator"] != "cpu" and torch.cuda.is_available()
-        native = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+        native = on_gpu and has_fast_bfloat16(torch.device("cuda"))
         settings["precision"] = "bf16-mixed" if native else "32-true"
     require_choice("trainer.precision", str(settings["precision"]), PRECISIONS)
     try:
@@ -120,6 +129,7 @@ def _prepare(config: Config, run: Run, trainer: Trainer) -> CaptionModule:
         corpus.splits["val"], "Training needs validation images: give val a share of data.splits."
     )
     vocabulary = _vocabulary(config, corpus, last, parent)
+    require(len(vocabulary) > FIRST_WORD, "No word is common enough. Try data.min_word_count=1.")
     model = build_model(config, backbone, feature_dim, len(vocabulary))
     if last:
         start, history = last, _restore(model, last, corpus, run, trainer)
@@ -129,7 +139,7 @@ def _prepare(config: Config, run: Run, trainer: Trainer) -> CaptionModule:
     if vectors:
         say(load_word_vectors(model, vocabulary, vectors))
     if parent:
-        start.weights = inherit_weights(model, parent)
+        start.weights = inherit_weights(model, parent, start.backbone_hash)
     if config["word_vectors"] and config["freeze_word_vectors"]:
         model.decoder.embedding.requires_grad_(False)
 

@@ -6,7 +6,6 @@ makes a folder per rank. These processes get the finished config instead.
 
 import multiprocessing
 import os
-import signal
 import socket
 from contextlib import suppress
 
@@ -34,16 +33,17 @@ def train_on_devices(config: Config, run: Run) -> None:
     threads = max(1, torch.get_num_threads() // trainer.world_size)
     arguments = (config, run, port, threads, failures)
     ranks = start_processes(_train_rank, arguments, trainer.world_size, join=False)
-    with suppress(ProcessExitedException):
-        while True:
-            try:
-                if ranks.join(grace_period=30):
-                    return None
-            except Stopped as stop:  # pass it on, and wait while the ranks save
-                for pid in ranks.pids():
-                    with suppress(ProcessLookupError):
-                        os.kill(pid, stop.signal_number)
-    raise Stopped(signal.SIGTERM) if failures.empty() else failures.get()
+    while True:
+        try:
+            if ranks.join(grace_period=30):
+                return None
+        except Stopped as stop:  # pass it on, and wait while the ranks save
+            for pid in ranks.pids():
+                with suppress(ProcessLookupError):
+                    os.kill(pid, stop.signal_number)
+        except ProcessExitedException as ended:
+            died = CarnetError(f"A rank died ({ended}). To go on: resume={run.folder}")
+            raise (died if failures.empty() else failures.get()) from None
 
 
 def _train_rank(

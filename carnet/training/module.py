@@ -12,7 +12,7 @@ from carnet.captioner import Captioner
 from carnet.checkpoint import BACKBONE, Checkpoint
 from carnet.metrics import describe, score_images
 from carnet.models.model import CaptionModel
-from carnet.objectives import CrossEntropy, Measures, Reward, SelfCritical
+from carnet.objectives import CrossEntropy, Reward, SelfCritical
 from carnet.training.averaging import WeightAverage
 from carnet.training.data import CaptionData
 from carnet.training.metric import CaptionScores
@@ -28,7 +28,7 @@ class CaptionModule(LightningModule):
         self.config, self.schedule = start.config, Schedule(start.config)
         self.captioner = Captioner([start], [model])
         # Each epoch is judged by beam search: sampling is noisy, and consensus is slow.
-        self.generator = self.captioner.generator(method="beam", rerank=0)
+        self.generator = self.captioner.generator(method="beam")
         self.validation = CaptionScores(self._score, self.generator.max_length)
         self.references = [
             list(map(data.corpus.tokenizer.for_scoring, record.captions))
@@ -68,13 +68,13 @@ class CaptionModule(LightningModule):
         self, optimizer: Any, gradient_clip_val: float | None = None, *_: Any, **__: Any
     ) -> None:
         if gradient_clip_val:
-            nn.utils.clip_grad_norm_(self.trained.values(), gradient_clip_val, foreach=True)
+            nn.utils.clip_grad_norm_(self.trained.values(), gradient_clip_val)
 
     def on_train_epoch_start(self) -> None:
         if self.model.backbone is not None:
             self.model.backbone.tuning = self.schedule.tunes(self.history.epoch)
 
-    def training_step(self, batch: Batch | None, *_: Any) -> Measures | None:
+    def training_step(self, batch: Batch | None, *_: Any) -> dict[str, Any] | None:
         if batch is None:
             return None
         history, step_length = self.history, 1 / self.data.batches_per_epoch
@@ -92,7 +92,7 @@ class CaptionModule(LightningModule):
         else:
             done = time / self.schedule.likelihood_epochs
             measures = self.likelihood(self.model.decoder, memory, batch, done)
-        return {name: x if name == "loss" else x.detach() for name, x in measures.items()}
+        return {"loss": measures["loss"], "measures": {k: x.detach() for k, x in measures.items()}}
 
     def optimizer_step(self, *arguments: Any, **keywords: Any) -> None:
         super().optimizer_step(*arguments, **keywords)

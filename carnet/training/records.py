@@ -43,7 +43,7 @@ class Recorder(Callback):
             return
         self.history.batch += 1
         self.history.step += 1
-        self.pending.append(outputs)
+        self.pending.append(outputs["measures"])
         if self.history.batch % FLUSH_BATCHES == 0:
             self.flush()
         self.bar.update()

@@ -58,11 +58,26 @@ def load_word_vectors(model: CaptionModel, vocabulary: Vocabulary, path: Path) -
     return f"Word vectors cover {len(found):,} of {len(words):,} words ({share:.1%})."
 
 
-def inherit_weights(model: CaptionModel, parent: Checkpoint) -> dict[str, torch.Tensor]:
-    """Load a model whose vocabulary begins with the parent's. Returns the backbone's share."""
+def inherit_weights(
+    model: CaptionModel, parent: Checkpoint, backbone_hash: str | None
+) -> dict[str, torch.Tensor]:
+    """Load a model whose vocabulary begins with the parent's. Returns what changes the backbone."""
+    require(
+        parent.architecture is not None or parent.backbone_hash == backbone_hash,
+        f"The checkpoint was trained on other encoder weights: {parent.config['encoder']}.",
+    )
     weights, fresh, known = dict(parent.weights), model.state_dict(), len(parent.vocabulary)
     for name, old in parent.weights.items():
-        if name.startswith(PER_TOKEN_WEIGHTS) and old.shape[1:] == fresh[name].shape[1:]:
+        if (
+            name.startswith(PER_TOKEN_WEIGHTS)
+            and name in fresh
+            and old.shape[1:] == fresh[name].shape[1:]
+        ):
             weights[name] = torch.cat([old.float(), fresh[name][known:]])
+    changed = {
+        name: tensor
+        for name, tensor in weights.items()
+        if name.startswith(BACKBONE) and name in fresh and not torch.equal(tensor, fresh[name])
+    }
     load_weights(model, weights)
-    return {name: tensor for name, tensor in weights.items() if name.startswith(BACKBONE)}
+    return changed

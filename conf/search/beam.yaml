@@ -1,1 +1,2 @@
 method: beam
+beam_size: 3

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+import torch
 import torch.nn.functional as F
 import transformers
 from torch import Tensor, nn
 
 from carnet.models.backbones.hub_backbones import load_network
-from carnet.models.kernels import swap_linear_layers
+from carnet.models.kernels import has_fast_bfloat16, swap_linear_layers
 
 
 class SiglipText(nn.Module):
@@ -26,5 +27,6 @@ class SiglipText(nn.Module):
         ids = self.tokenizer(
             captions, padding="max_length", max_length=length, truncation=True, return_tensors="pt"
         ).input_ids
-        texts = self.network(input_ids=ids.to(image.device)).pooler_output
-        return F.cosine_similarity(texts, image.float()[None])
+        with torch.autocast(image.device.type, torch.bfloat16, has_fast_bfloat16(image.device)):
+            texts = self.network(input_ids=ids.to(image.device)).pooler_output
+        return F.cosine_similarity(texts.float(), image.float()[None])

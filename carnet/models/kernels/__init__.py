@@ -4,7 +4,12 @@ from carnet.models.kernels.activations import tanh
 from carnet.models.kernels.additive import additive_scores
 from carnet.models.kernels.causal import causal_attention
 from carnet.models.kernels.dropout import Dropout
-from carnet.models.kernels.linear import Linear, fixed_weights, swap_linear_layers
+from carnet.models.kernels.linear import (
+    Linear,
+    fixed_weights,
+    has_fast_bfloat16,
+    swap_linear_layers,
+)
 from carnet.models.kernels.losses import token_cross_entropy
 
 __all__ = [
@@ -13,6 +18,7 @@ __all__ = [
     "additive_scores",
     "causal_attention",
     "fixed_weights",
+    "has_fast_bfloat16",
     "swap_linear_layers",
     "tanh",
     "token_cross_entropy",

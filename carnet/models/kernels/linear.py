@@ -31,6 +31,12 @@ def onednn_dtype(input: Tensor) -> torch.dtype | None:
     return dtype if input.is_cpu and dtype in _DTYPES and torch.backends.mkldnn.enabled else None
 
 
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 @contextmanager
 def fixed_weights() -> Iterator[None]:
     """Promise that no weight changes in this block, so that each is prepared only once."""

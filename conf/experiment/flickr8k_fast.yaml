@@ -1,0 +1,29 @@
+# @package _global_
+defaults:
+  - override /data: flickr8k
+  - override /encoder: siglip
+  - override /decoder: transformer
+  - override /search: consensus
+  - _self_
+
+hidden_dim: 256
+lr: 0.002
+monitor: val/cider
+decoder:
+  layers: 2
+  heads: 4
+  feedforward_ratio: 2
+  dropout: 0.25
+attention:
+  heads: 4
+head:
+  dropout: 0.4
+objective:
+  label_smoothing: 0.0  # it spreads a tenth of each draw over the whole vocabulary
+optimizer:
+  weight_decay: 0.2
+  average: 0.995
+search:
+  samples: 256
+trainer:
+  max_epochs: 12
