@@ -27,7 +27,7 @@ from carnet.types import Features, Hypotheses, Hypothesis, map_tensors
 
 Picture = str | os.PathLike[str] | Image.Image | Tensor | np.ndarray
 BATCH_IMAGES = 32
-RERANKED = 10  # candidates per image that the text tower reads
+RERANKED = 8  # candidates per image that the text tower reads
 
 
 class Captioner:

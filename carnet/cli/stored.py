@@ -40,7 +40,7 @@ def with_parent_model(typed: Config) -> Config:
 
     path = find_checkpoint(typed["init_from"]).absolute()
     parent, keys = Checkpoint.load(path, typed["trust"]).config, typed_overrides()
-    config = typed | {"init_from": str(path)}
+    config: Config = typed | {"init_from": str(path)}
     if "experiment" in keys:
         return config
     for key in keys.keys() & WIDTHS:

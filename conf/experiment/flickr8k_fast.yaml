@@ -24,6 +24,7 @@ optimizer:
   weight_decay: 0.2
   average: 0.995
 search:
+  beam_size: 4
   samples: 256
 trainer:
   max_epochs: 12
