@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from carnet.build import build_backbone, build_model
-from carnet.config import Config, check_values, require_known_components
+from carnet.config import MODEL_GROUPS, Config, check_values, require_known_components
 from carnet.errors import CarnetError, require
 from carnet.files import atomic_write
 from carnet.metrics import DocumentFrequencies
@@ -59,6 +59,8 @@ class Checkpoint:
         try:
             checkpoint = cls(**{field.name: content[field.name] for field in fields(cls)})
             check_values(checkpoint.config)
+            lost = {*MODEL_GROUPS, "data", "search", "finetune"} - checkpoint.config.keys()
+            require(not lost, f"{path} is damaged: its config lacks {', '.join(sorted(lost))}.")
             if not trust:
                 require_known_components(checkpoint.config, path)
         except (KeyError, TypeError, AttributeError) as error:

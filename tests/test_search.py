@@ -54,7 +54,7 @@ def sentences_of(tokens):
 def test_a_beam_finds_what_greedy_search_misses():
     chain = Chain({BOS: {A: 0.6, B: 0.4}, A: {C: 0.4, D: 0.3, EOS: 0.3}})
     assert generate(chain, blank(), beam_size=1)[0][0].tokens == [A, C]
-    [[best, _]] = generate(chain, blank(), beam_size=2)
+    [[best, _]] = generate(chain, blank(), beam_size=2, length_penalty=0)
     assert (best.tokens, best.score) == ([B], pytest.approx(np.log(0.4)))
     assert generate(chain, blank(), beam_size=3, length_penalty=2)[0][0].tokens == [A, C]
 
@@ -112,7 +112,8 @@ def test_the_trigram_penalty_counts_earlier_uses_within_sentences():
 @pytest.mark.parametrize("changes", METHODS)
 @pytest.mark.parametrize("decoder", ["hierarchical", "vHC"])
 def test_the_trigram_penalty_holds_across_a_paragraph(decoder, changes):
-    model = small_model(decoder)
+    model = small_model(decoder, vocabulary_size=40)  # enough words never to force a repeat
+    model.decoder.output.bias.data[FIRST_WORD : FIRST_WORD + 3] += 4
     memory, shape = model.encode(random_features(3)), {"min_length": 6, "max_length": 8}
 
     def repeats(penalty):
