@@ -117,12 +117,12 @@ def commands(folder: Path) -> None:
             *results_files(folder, images),
         )
 
-    dataset = [*training_data(folder, 2000), "trainer.max_epochs=3"]
+    dataset = [*training_data(folder, 2000), "trainer.max_epochs=2"]
     for decoder in DECODERS[:2]:
         arguments = [*dataset, f"decoder={decoder}", "score_test=false", f"hydra.run.dir={decoder}"]
         run = python(ROOT / "train.py", *arguments, cwd=folder)
-        steps = len((folder / decoder / "train_results.csv").read_text().splitlines()) // 3
-        epoch = (run.epoch_ends[2] - run.epoch_ends[0]) / 2
+        steps = len((folder / decoder / "train_results.csv").read_text().splitlines()) // 2
+        epoch = run.epoch_ends[1] - run.epoch_ends[0]
         row(
             f"train.py epoch, {decoder}",
             f"{steps} steps",

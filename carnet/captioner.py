@@ -51,7 +51,7 @@ class Captioner:
         device: str | None = None,
         trust: bool = False,
     ) -> Self:
-        """From a checkpoint, a run folder or a shipped model's name. Several make an ensemble.
+        """From a checkpoint or a run folder. Several make an ensemble.
 
         `trust` consents to importing components that are not part of carnet.
         """

@@ -19,7 +19,6 @@ from carnet.models.model import CaptionModel
 from carnet.types import Preprocessing
 
 FORMAT_VERSION = 1
-SHIPPED = Path(__file__).parent / "shipped"
 BACKBONE = "backbone."
 
 
@@ -111,10 +110,9 @@ def load_weights(model: CaptionModel, weights: dict[str, Tensor]) -> None:
 
 
 def find_checkpoint(name: str | Path) -> Path:
-    """A file, a run folder (its best checkpoint), or the name of a shipped model."""
+    """A file, or a run folder, which means its best checkpoint."""
     path = Path(name).expanduser()
-    shipped = [file for file in SHIPPED.glob("*.ckpt") if file.stem == str(name)]
-    for candidate in (path, path / "checkpoints" / "best.ckpt", path / "best.ckpt", *shipped):
+    for candidate in (path, path / "checkpoints" / "best.ckpt", path / "best.ckpt"):
         if candidate.is_file():
             return candidate
     raise CarnetError(f"No checkpoint at {path}. Give a .ckpt file, or a run folder that has one.")
