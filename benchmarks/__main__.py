@@ -38,7 +38,10 @@ def seconds(piece: Work, budget: float = 2.0) -> float:
 
 def matrix_operations(piece: Work) -> int:
     """Counted on PyTorch's plain kernels, which the counter knows."""
-    with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
+    with (
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+        FlopCounterMode(display=False) as counter,
+    ):
         piece()
     return counter.get_total_flops()
 

@@ -152,12 +152,13 @@ def cached_batch(folder: Path, shape: Shape) -> Work:
 def reading(folder: Path, images: int) -> Work:
     """Read, tokenise and split an annotation file. Its images are not opened."""
     _, texts = scored_text(images)
-    content = {
-        "images": [{"id": n, "file_name": f"{n}.jpg"} for n in range(images)],
-        "annotations": [{"image_id": n, "caption": x} for n, own in enumerate(texts) for x in own],
-    }
-    (folder / "coco/train2017").mkdir(parents=True, exist_ok=True)
-    (folder / "coco/captions_train2017.json").write_text(json.dumps(content))
+    for part, ids in (("val", range(images // 25)), ("train", range(images // 25, images))):
+        content = {
+            "images": [{"id": n, "file_name": f"{n}.jpg"} for n in ids],
+            "annotations": [{"image_id": n, "caption": text} for n in ids for text in texts[n]],
+        }
+        (folder / f"coco/{part}2017").mkdir(parents=True, exist_ok=True)
+        (folder / f"coco/captions_{part}2017.json").write_text(json.dumps(content))
     config = config_for("data=coco", f"data.root='{folder}/coco'")["data"]
     every_id = {str(n) for n in range(images)}
     return lambda: load_corpus(config, outside=every_id).vocabulary(min_count=5)

@@ -25,7 +25,9 @@ def run(config: dict[str, Any]) -> None:
     stream = captioner.stream(
         paths, on_unreadable=_report if len(paths) > 1 else None, **config["search"]
     )
-    for caption in tqdm(stream, total=len(paths), unit="image", leave=False, disable=len(paths) <= 32):
+    for caption in tqdm(
+        stream, total=len(paths), unit="image", leave=False, disable=len(paths) <= 32
+    ):
         path = Path(str(caption.image))
         tqdm.write(caption.text if len(paths) == 1 else f"{path}\t{caption}")
         if caption.cut:
