@@ -85,6 +85,7 @@ class SelfCritical:
     reward: Reward
     constraints: Sequence[Constraint]
     max_length: int
+    banned: Sequence[int]  # the tokens that the constraints never allow
 
     def __call__(self, decoder: Decoder, memory: Memory, batch: Batch) -> Measures:
         decoder.eval()  # without dropout, the samples come from the policy that is differentiated
@@ -96,6 +97,10 @@ class SelfCritical:
         captions = Captions.of(samples)
         output = decoder(memory, captions)
         decoder.train()
+        # Samples come from the allowed tokens alone, and so must the likelihood. Otherwise
+        # probability drifts to the banned ones, at no cost in reward, until training collapses.
+        banned = to_device(np.array(self.banned), output.logits)
+        output = output._replace(logits=output.logits.index_fill(1, banned, -torch.inf))
 
         references = [self.reward.references[index] for index in batch.indices]
         rewards = np.stack(mean_cider(samples, references, self.reward.frequencies))  # [B, samples]

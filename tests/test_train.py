@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from carnet import Captioner
 from carnet.metrics import SCORE_KEYS
-from carnet.tokens import FIRST_WORD
+from carnet.tokens import FIRST_WORD, UNK
 
 
 def table(path):
@@ -177,6 +177,10 @@ def test_self_critical_training_raises_the_reward(trained_run, tmp_path):
     rewards = [event.value for event in events.Scalars("train/reward")]
     assert sum(rewards[-3:]) > 1.2 * sum(rewards[:3])
     assert len(events.Scalars("val/bad_endings")) == 12
+    # A token that is never sampled gets no gradient, or its probability would drift upwards.
+    before, after = (weights(x / "checkpoints/best.ckpt") for x in (trained_run, run))
+    ratios = after["decoder.output.weight"][UNK] / before["decoder.output.weight"][UNK]
+    assert_close(ratios, ratios.mean().expand_as(ratios))  # weight decay alone
 
 
 def test_init_from_takes_the_parents_structure_and_extends_its_vocabulary_by_word(tmp_path):

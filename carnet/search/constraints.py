@@ -15,10 +15,13 @@ from carnet.tokens import BOS, EOS, FIRST_WORD, PAD, SEP, UNK
 Constraint = Callable[[Tensor, Tensor], None]
 
 
+def banned_tokens(paragraphs: bool) -> list[int]:
+    return [PAD, BOS, UNK] if paragraphs else [PAD, BOS, UNK, SEP]
+
+
 def constraints_for(settings: SearchSettings, paragraphs: bool) -> tuple[list[Constraint], int]:
     """The constraints that the settings ask for, and the most tokens that they allow."""
-    banned = [PAD, BOS, UNK] if paragraphs else [PAD, BOS, UNK, SEP]
-    rules: list[Constraint] = [partial(ban, banned)]
+    rules: list[Constraint] = [partial(ban, banned_tokens(paragraphs))]
     if settings.trigram_penalty:
         rules.append(partial(penalise_trigrams, settings.trigram_penalty))
     if not paragraphs:

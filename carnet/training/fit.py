@@ -68,7 +68,7 @@ def fit(config: Config, run: Run) -> None:
 def build_trainer(config: Config) -> Trainer:
     logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
-    for expected in ("does not have many workers", "in eval mode", "LeafSpec", "logging interval"):
+    for expected in ("does not have many workers", "in eval mode", "LeafSpec", "yielded None"):
         warnings.filterwarnings("ignore", f".*{expected}")
 
     settings = dict(config["trainer"])

@@ -13,6 +13,7 @@ from carnet.checkpoint import BACKBONE, Checkpoint
 from carnet.metrics import describe, score_images
 from carnet.models.model import CaptionModel
 from carnet.objectives import CrossEntropy, Reward, SelfCritical
+from carnet.search.constraints import banned_tokens
 from carnet.training.averaging import WeightAverage
 from carnet.training.data import CaptionData
 from carnet.training.metric import CaptionScores
@@ -40,8 +41,9 @@ class CaptionModule(LightningModule):
         )
         if objective["name"] == "self_critical":
             reward = Reward(data.targets, start.document_frequencies())
+            banned = banned_tokens(self.config["data"]["paragraphs"])
             limits = self.generator.constraints, self.generator.max_length
-            self.self_critical = SelfCritical(objective["samples"], reward, *limits)
+            self.self_critical = SelfCritical(objective["samples"], reward, *limits, banned)
         self.trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
