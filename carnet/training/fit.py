@@ -35,6 +35,7 @@ from carnet.training.starting import first_checkpoint, inherit_weights, load_wor
 PRECISIONS = ("32", "32-true", "bf16-mixed", "16-mixed")
 # An epoch ends with one validation, of the weights that are then saved, and clipping is by norm.
 UNSUPPORTED = {"val_check_interval", "overfit_batches", "gradient_clip_algorithm", "callbacks"}
+EXPECTED_WARNINGS = ("many workers", "in eval mode", "LeafSpec", "logging interval", "yielded None")
 QUIETER = {"enable_progress_bar", "enable_model_summary"}  # Lightning's own are always off
 
 
@@ -68,7 +69,7 @@ def fit(config: Config, run: Run) -> None:
 def build_trainer(config: Config) -> Trainer:
     logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
-    for expected in ("does not have many workers", "in eval mode", "LeafSpec", "yielded None"):
+    for expected in EXPECTED_WARNINGS:
         warnings.filterwarnings("ignore", f".*{expected}")
 
     settings = dict(config["trainer"])
