@@ -28,6 +28,7 @@ from carnet.objectives import CrossEntropy
 from carnet.search.settings import SearchSettings
 from carnet.text import ptb
 from carnet.tokens import EOS, FIRST_WORD, SEP
+from carnet.training.graphs import GraphedLikelihood
 from carnet.types import Batch, Captions, Features, map_tensors
 
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
@@ -85,13 +86,12 @@ def _model(decoder: str, shape: Shape) -> tuple[dict[str, Any], Any, Features]:
     return config, model, raw if model.head.reads_regions else Features(raw.pooled)
 
 
-def training_step(decoder: str, shape: Shape) -> Work:
+def training_step(decoder: str, shape: Shape, graphs: bool = True) -> Work:
     config, model, raw = _model(decoder, shape)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-    objective, batches = (
-        CrossEntropy(config["objective"]["label_smoothing"]),
-        caption_batches(shape),
-    )
+    objective = CrossEntropy(config["objective"]["label_smoothing"])
+    replay = GraphedLikelihood(model, objective).replay if graphs else lambda _: None
+    batches = caption_batches(shape)
 
     def step() -> None:
         targets = next(batches)
@@ -101,8 +101,8 @@ def training_step(decoder: str, shape: Shape) -> Work:
         batch = Batch([], raw, Captions.of(targets))
         optimizer.zero_grad()
         with torch.autocast(DEVICE.type, torch.bfloat16, enabled=DEVICE.type == "cuda"):
-            loss = objective(model.decoder, model.encode(raw), batch, 0)["loss"]
-        loss.backward()
+            measures = replay(batch) or objective(model.decoder, model.encode(raw), batch, 0)
+        measures["loss"].backward()
         optimizer.step()
 
     return step

@@ -17,7 +17,7 @@ from carnet.search.settings import SearchSettings
 from carnet.tokens import EOS
 from carnet.types import Hypotheses, Memory, map_tensors
 
-MAX_ROWS = 1024  # hypotheses decoded at once, which bounds memory
+CPU_ROWS, ACCELERATOR_ROWS = 1024, 8192  # hypotheses decoded at once, which bounds memory
 
 
 class Generator:
@@ -39,7 +39,8 @@ class Generator:
         """From each decoder's memory of the same images."""
         settings, hypotheses = self.settings, []
         samples = settings.samples if settings.method == "consensus" else 1
-        size = max(1, MAX_ROWS // max(samples, settings.beam_size))
+        rows = CPU_ROWS if memories[0].pooled.is_cpu else ACCELERATOR_ROWS
+        size = max(1, rows // max(samples, settings.beam_size))
         with fixed_weights():
             for start in range(0, len(memories[0].pooled), size):
                 part = map_tensors(lambda x, i=start: x[i : i + size], tuple(memories))

@@ -15,7 +15,7 @@ from carnet.models.layout import to_device
 from carnet.search.constraints import Constraint
 from carnet.search.loop import search
 from carnet.search.selectors import Sampler
-from carnet.tokens import EOS, FIRST_WORD
+from carnet.tokens import EOS, FIRST_WORD, PAD
 from carnet.types import Batch, Captions, DecoderOutput, Memory
 
 Ids = Sequence[Sequence[Sequence[int]]]  # by image and caption
@@ -31,10 +31,10 @@ def token_log_probs(output: DecoderOutput) -> Tensor:
 @torch.no_grad()
 def word_accuracy(output: DecoderOutput, captions: Captions) -> Tensor:
     """The mean Jaccard overlap between each caption's words and its teacher-forced argmax."""
-    caption = to_device(captions.caption, output.logits)
-    present = caption.new_zeros(2, len(captions.lengths), output.logits.shape[1], dtype=torch.bool)
-    present[0, caption, output.logits.argmax(1)] = True
-    present[1, caption, output.targets] = True
+    caption, size = to_device(captions.caption, output.logits), output.logits.shape[1]
+    guesses = output.logits.argmax(1).masked_fill_(output.targets == PAD, PAD)
+    present = caption.new_zeros(2, len(captions.lengths), size, dtype=torch.bool)
+    present.view(2, -1).scatter_(1, caption * size + torch.stack([guesses, output.targets]), True)
     predicted, true = present[..., FIRST_WORD:]
     both, either = (predicted & true).count_nonzero(1), (predicted | true).count_nonzero(1)
     return (both / either.clamp(min=1)).mean()
@@ -53,8 +53,9 @@ class CrossEntropy:
             captions = _mix_in_samples(decoder, memory, captions, self.scheduled_sampling * done)
         output = decoder(memory, captions)
         output = output._replace(logits=output.logits.float())
-        words = token_cross_entropy(output.logits, output.targets, self.label_smoothing).mean()
-        loss = sum(output.losses.values(), words)
+        words = token_cross_entropy(output.logits, output.targets, self.label_smoothing)
+        real = output.targets != PAD
+        loss = sum(output.losses.values(), (words * real).sum() / real.sum())
         return {"loss": loss, "accuracy": word_accuracy(output, captions), **output.losses}
 
 

@@ -4,14 +4,14 @@ Shapes: B images, N regions, C captions, R rows being decoded, n real tokens, V 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from torch import Tensor
 
-from carnet.tokens import BOS
+from carnet.tokens import BOS, PAD
 
 Nested = TypeVar("Nested")
 
@@ -61,7 +61,7 @@ class Memory(NamedTuple):
 
 @dataclass(frozen=True)
 class Captions:
-    """A batch's captions laid end to end, without padding.
+    """A batch's captions laid end to end.
 
     They are NumPy arrays so that index arithmetic on them never waits for an accelerator.
     """
@@ -80,6 +80,14 @@ class Captions:
         inputs[lengths.cumsum() - lengths] = BOS
         image = np.repeat(np.arange(len(targets_per_image)), list(map(len, targets_per_image)))
         return cls(inputs, targets, lengths, image)
+
+    def padded(self, length: int) -> Self:
+        """Every caption continued to `length` with PAD, which counts in no loss."""
+        inputs, targets = np.full((2, len(self.lengths), length), PAD)
+        real = np.arange(length) < self.lengths[:, None]
+        inputs[real], targets[real] = self.inputs, self.targets
+        lengths = np.full_like(self.lengths, length)
+        return replace(self, inputs=inputs.ravel(), targets=targets.ravel(), lengths=lengths)
 
     @property
     def caption(self) -> np.ndarray:

@@ -14,12 +14,13 @@ from collections import Counter
 from pathlib import Path
 
 import torch
-from helpers import ROOT, TINY_ENCODER
+from helpers import EXACT, ROOT, TINY_ENCODER
 from torch.testing import assert_close
 
 # Every stage: extraction, cached epochs, fine-tuning, and the switch of objective.
 RUN = [
     *TINY_ENCODER,
+    *EXACT,
     *("data.scenes=330", "data.splits=[0.3,0.65,0.05]", "hidden_dim=64", "batch_size=8"),
     *("trainer.max_epochs=4", "finetune.blocks=1", "finetune.from_epoch=3", "augment.flip=0.5"),
     *("objective=self_critical", "objective.from_epoch=4", "objective.scheduled_sampling=0.5"),

@@ -28,6 +28,7 @@ def test_cached_training_equals_online_training(decoder, tmp_path, monkeypatch):
         "data.paragraphs=true",
         "augment.flip=0.5",
         "search.max_length=3",
+        "trainer.accelerator=cpu",  # a GPU pads cached batches, which changes dropout's draws
     ]
     cached = train(tmp_path / "cached", *overrides)
     monkeypatch.setattr(

@@ -163,6 +163,7 @@ def files():
 
 
 def test_one_image_has_no_cider_and_meteor_says_what_is_missing(carnet, files, monkeypatch):
+    pytest.importorskip("pycocoevalcap")
     monkeypatch.setenv("PATH", "")
     result = carnet("evaluate", *files, "output=s.json", "meteor=true")
     assert result.code == 1 and "java" in result.err.lower()

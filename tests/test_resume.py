@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from helpers import ROOT, TINY, noise_picture, own_data, train
+from helpers import EXACT, ROOT, TINY, noise_picture, own_data, train
 from kill_and_resume import assert_same_run, kill_and_resume
 
 from carnet.runs import Run
@@ -22,6 +22,7 @@ STAGES = [
     ),
     *("objective=self_critical", "objective.from_epoch=4", "objective.scheduled_sampling=0.5"),
     *("encoder.resize=72", "augment.crop=true", "augment.flip=0.5", "search.max_length=8"),
+    *EXACT,
 ]
 
 
@@ -56,6 +57,16 @@ def test_a_run_that_is_stopped_again_and_again_ends_as_an_unbroken_one(carnet, d
     for _ in range(2):  # resuming a finished run changes nothing
         assert carnet("train", *arguments).code == 0
         assert_same_run(unbroken, broken)
+
+
+def test_a_run_on_cached_features_resumes_exactly(carnet, tmp_path):
+    """On a GPU, these are the steps that are replayed as graphs."""
+    unbroken, broken = train(tmp_path / "unbroken", *EXACT), tmp_path / "broken"
+    with pytest.MonkeyPatch.context() as patch:
+        signal_in(patch, "training_step", 2)
+        assert carnet("train", *TINY, *EXACT, f"hydra.run.dir={broken}").code > 128
+    assert carnet("train", f"resume={broken}").code == 0
+    assert_same_run(unbroken, broken)
 
 
 def test_killed_processes_resume(tmp_path):

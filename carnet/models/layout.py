@@ -1,6 +1,8 @@
 """Index arithmetic for ragged batches, so that decoders neither pad nor copy regions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,9 +12,24 @@ from torch import Tensor
 
 from carnet.types import map_tensors, select_rows
 
+Upload = Callable[[np.ndarray], Tensor]
+_upload: ContextVar[Upload | None] = ContextVar("upload", default=None)
+
 
 def to_device(array: np.ndarray, like: Tensor) -> Tensor:
+    if upload := _upload.get():
+        return upload(array)
     return torch.from_numpy(array).to(like.device, non_blocking=True)
+
+
+@contextmanager
+def uploading_with(upload: Upload) -> Iterator[None]:
+    """Let `upload` stand in for `to_device`, as a CUDA graph cannot copy from NumPy."""
+    token = _upload.set(upload)
+    try:
+        yield
+    finally:
+        _upload.reset(token)
 
 
 def places_in_groups(group: np.ndarray) -> np.ndarray:
@@ -85,7 +102,8 @@ def unroll(
     time = np.arange(lengths.max())[:, None]
     running = time < lengths[longest_first]  # [T, C]
     by_time = ((lengths.cumsum() - lengths)[longest_first] + time)[running]  # [n]
-    inputs = embed(torch.from_numpy(tokens[by_time])).split(running.sum(1).tolist())
+    words = to_device(tokens, like).index_select(0, to_device(by_time, like))
+    inputs = embed(words).split(running.sum(1).tolist())
 
     outputs, weights, rows = [], [], 0
     for step_input in inputs:

@@ -12,10 +12,11 @@ from carnet.captioner import Captioner
 from carnet.checkpoint import BACKBONE, Checkpoint
 from carnet.metrics import describe, score_images
 from carnet.models.model import CaptionModel
-from carnet.objectives import CrossEntropy, Reward, SelfCritical
+from carnet.objectives import CrossEntropy, Measures, Reward, SelfCritical
 from carnet.search.constraints import banned_tokens
 from carnet.training.averaging import WeightAverage
 from carnet.training.data import CaptionData
+from carnet.training.graphs import GraphedLikelihood
 from carnet.training.metric import CaptionScores
 from carnet.training.schedule import Schedule
 from carnet.types import Batch
@@ -39,6 +40,7 @@ class CaptionModule(LightningModule):
         self.likelihood = CrossEntropy(
             objective["label_smoothing"], objective["scheduled_sampling"]
         )
+        self.replay = GraphedLikelihood(model, self.likelihood).replay
         if objective["name"] == "self_critical":
             reward = Reward(data.targets, start.document_frequencies())
             banned = banned_tokens(self.config["data"]["paragraphs"])
@@ -88,13 +90,15 @@ class CaptionModule(LightningModule):
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
             group["lr"] = rate * self.schedule.rate_factor(time, step_length)
 
-        memory = self.model.encode(batch.images)
-        if self.schedule.is_self_critical(history.epoch):
-            measures = self.self_critical(self.model.decoder, memory, batch)
-        else:
-            done = time / self.schedule.likelihood_epochs
-            measures = self.likelihood(self.model.decoder, memory, batch, done)
+        measures = self._measures(batch, time)
         return {"loss": measures["loss"], "measures": {k: x.detach() for k, x in measures.items()}}
+
+    def _measures(self, batch: Batch, time: float) -> Measures:
+        encode, decoder = self.model.encode, self.model.decoder
+        if self.schedule.is_self_critical(self.history.epoch):
+            return self.self_critical(decoder, encode(batch.images), batch)
+        done = time / self.schedule.likelihood_epochs
+        return self.replay(batch) or self.likelihood(decoder, encode(batch.images), batch, done)
 
     def optimizer_step(self, *arguments: Any, **keywords: Any) -> None:
         super().optimizer_step(*arguments, **keywords)

@@ -7,6 +7,7 @@ from carnet.models.decoders.base import RecurrentDecoder
 from carnet.models.kernels import Linear
 from carnet.models.layout import Groups, to_device
 from carnet.models.lstm import LSTMState
+from carnet.tokens import PAD
 from carnet.types import Captions, Memory
 
 
@@ -50,9 +51,11 @@ class VHCAttention(RecurrentDecoder):
         """Equation 14: over a caption, each region's weights should sum to one."""
         if not self.doubly_stochastic:
             return {}
+        real = to_device(captions.targets, attention) != PAD
+        attention = attention * real[:, None]
         totals = attention.new_zeros(len(captions.lengths), attention.shape[1])  # [C, N]
         gaps = (1 - totals.index_add(0, to_device(captions.caption, totals), attention)) ** 2
         if memory.mask is not None:
             gaps = gaps * memory.mask[to_device(captions.image, gaps)]
         # The paper adds it to a summed cross-entropy; ours is a mean over tokens.
-        return {"doubly_stochastic": self.doubly_stochastic * gaps.sum() / len(attention)}
+        return {"doubly_stochastic": self.doubly_stochastic * gaps.sum() / real.sum()}

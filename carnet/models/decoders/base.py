@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from carnet.models.kernels import Dropout, Linear, fixed_weights
@@ -74,8 +75,10 @@ class WordLSTM(Decoder):
 
     def embed(self, tokens: Tensor) -> Tensor:
         """Words as input to the LSTM's gates [R, 4H], computed once per distinct word."""
-        unique = tokens.unique(return_inverse=True)
-        distinct, inverse = (x.to(self.embedding.weight.device, non_blocking=True) for x in unique)
+        if not tokens.is_cpu:  # there, finding the distinct words would wait for the device
+            vectors = F.embedding(tokens, self.embedding_dropout(self.embedding.weight))
+            return self.lstm.project(vectors)
+        distinct, inverse = tokens.unique(return_inverse=True)
         vectors = self.embedding_dropout(self.embedding(distinct))
         return self.lstm.project(vectors).index_select(0, inverse)
 
