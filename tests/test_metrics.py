@@ -74,9 +74,8 @@ def test_scores_equal_coco_captions(seed, images, options):
         assert scores.per_image[key] == pytest.approx(per_image, abs=1e-9)
 
 
-@pytest.mark.skipif("CARNET_TEST_DATA" not in os.environ, reason="needs CARNET_TEST_DATA")
-def test_a_published_models_paragraphs_get_coco_captions_scores():
-    folder = Path(os.environ["CARNET_TEST_DATA"], "paragraphs")
+def test_a_published_models_paragraphs_get_coco_captions_scores(real_data):
+    folder = Path(real_data, "paragraphs")
     _, captions, references = pair(
         read_predictions(folder / "predictions_val.json"),
         read_references(folder / "para_captions_val.json"),

@@ -1,9 +1,7 @@
 import json
-import os
 import shutil
 import time
 import unicodedata
-from pathlib import Path
 
 import pytest
 
@@ -59,13 +57,15 @@ def test_the_expected_tokens_are_javas():
 
 
 @needs_java
-@pytest.mark.skipif("CARNET_TEST_DATA" not in os.environ, reason="needs CARNET_TEST_DATA")
-def test_real_captions_get_javas_tokens():
-    root = Path(os.environ["CARNET_TEST_DATA"])
-    lines = (root / "flickr8k/Flickr8k_text/Flickr8k.token.txt").read_text("utf-8").splitlines()
+def test_real_captions_get_javas_tokens(real_data):
+    lines = (
+        (real_data / "flickr8k/Flickr8k_text/Flickr8k.token.txt").read_text("utf-8").splitlines()
+    )
     texts = [line.split("\t")[1] for line in lines]
     for name in "coco/annotations/captions_train2017.json", "paragraphs/para_captions_val.json":
-        texts += [each["caption"] for each in json.loads((root / name).read_bytes())["annotations"]]
+        texts += [
+            each["caption"] for each in json.loads((real_data / name).read_bytes())["annotations"]
+        ]
     pairs = zip(texts, java_tokens(texts), strict=True)
     assert [text for text, tokens in pairs if tokenize(text) != tokens] == []
 

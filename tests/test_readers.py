@@ -1,6 +1,5 @@
 import inspect
 import json
-import os
 from collections import Counter
 from pathlib import Path
 
@@ -169,16 +168,9 @@ def test_the_config_has_every_key_of_its_reader(name):
     assert set(inspect.signature(READERS[name]).parameters) <= {*config, "encoding"}
 
 
-@pytest.fixture
-def real():
-    if "CARNET_TEST_DATA" not in os.environ:
-        pytest.skip("needs CARNET_TEST_DATA")
-    return Path(os.environ["CARNET_TEST_DATA"])
-
-
-def test_real_flickr30k(real):
-    annotations = read("flickr30k", real / "flickr30k", {})
-    rows = (real / "flickr30k/results.csv").read_text().splitlines()[1:]
+def test_real_flickr30k(real_data):
+    annotations = read("flickr30k", real_data / "flickr30k", {})
+    rows = (real_data / "flickr30k/results.csv").read_text().splitlines()[1:]
     texts = [text for record in annotations.records for text in record.captions]
     assert len(texts) == 40_000
     assert all(row.strip().endswith(f" {text}") for row, text in zip(rows, texts, strict=True))
@@ -194,14 +186,16 @@ def test_real_flickr30k(real):
         ("coco", "coco", {"train": 40, None: 20}),
     ],
 )
-def test_real_splits(real, name, root, sizes):
-    annotations = read(name, real / root, {}, captions=real / "karpathy/dataset_flickr8k.json")
+def test_real_splits(real_data, name, root, sizes):
+    annotations = read(
+        name, real_data / root, {}, captions=real_data / "karpathy/dataset_flickr8k.json"
+    )
     assert Counter(record.split for record in annotations.records) == sizes
     assert all(record.path.exists() for record in annotations.records[::20])
     assert annotations.problems == []
 
 
-def test_real_paragraphs(real):
-    annotations = read("stanford_paragraphs", real / "paragraphs", {})
+def test_real_paragraphs(real_data):
+    annotations = read("stanford_paragraphs", real_data / "paragraphs", {})
     assert sum(record.split == "val" for record in annotations.records) == 2487
     assert lost(annotations) == [0]

@@ -1,5 +1,4 @@
 import json
-import os
 import random
 import re
 from pathlib import Path
@@ -69,9 +68,8 @@ def test_no_word_is_lost_from_random_text():
         assert words(" ".join(split_sentences(paragraph))) == words(paragraph)
 
 
-@pytest.mark.skipif("CARNET_TEST_DATA" not in os.environ, reason="needs CARNET_TEST_DATA")
-def test_stanford_paragraphs_lose_no_word():
-    path = Path(os.environ["CARNET_TEST_DATA"], "paragraphs", "paragraphs_v1.json")
+def test_stanford_paragraphs_lose_no_word(real_data):
+    path = Path(real_data, "paragraphs", "paragraphs_v1.json")
     for record in json.loads(path.read_text("utf-8")):
         sentences = split_sentences(record["paragraph"])
         assert sentences

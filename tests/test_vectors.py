@@ -1,5 +1,4 @@
 import gzip
-import os
 import tracemalloc
 from pathlib import Path
 
@@ -98,9 +97,8 @@ def test_the_file_is_not_held_in_memory(write):
     assert peak < path.stat().st_size / 10
 
 
-@pytest.mark.skipif("CARNET_TEST_DATA" not in os.environ, reason="needs CARNET_TEST_DATA")
-def test_real_files():
-    paths = list(Path(os.environ["CARNET_TEST_DATA"], "vectors").iterdir())
+def test_real_files(real_data):
+    paths = list(Path(real_data, "vectors").iterdir())
     assert paths
     for path in paths:
         rows = [line.split() for line in path.read_text("utf-8").splitlines()[1:]]
