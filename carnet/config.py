@@ -22,7 +22,7 @@ _NUMBERS: dict[str, tuple[type, float, float]] = {
     name: rule
     for names, rule in {
         "hidden_dim encoder_dim attention_dim embedding_dim sentence_dim": (int, 1, 16_384),
-        "layers heads feedforward_ratio grid": (int, 1, 64),
+        "layers heads feedforward_ratio grid stages": (int, 1, 64),
         "size resize": (int, 16, 2048),
         "batch_size max_epochs from_epoch step_epochs patience regions": (int, 1, 10**6),
         "min_word_count captions_per_image scenes samples": (int, 1, 10**6),
@@ -30,7 +30,7 @@ _NUMBERS: dict[str, tuple[type, float, float]] = {
         "max_caption_length max_sentences": (int, 1, MAX_LENGTH),
         "seed split_seed blocks workers": (int, 0, 2**32 - 1),
         "dropout layer_dropout label_smoothing average": (float, 0, 0.99999),
-        "flip scheduled_sampling max_bad_fraction step_factor": (float, 0, 1),
+        "flip scheduled_sampling max_bad_fraction step_factor position_scale": (float, 0, 1),
         "lr weight_decay warmup_epochs doubly_stochastic stop_weight": (float, 0, 1000),
         "gradient_clip_val checkpoint_minutes": (float, 0, math.inf),
     }.items()
@@ -41,7 +41,7 @@ _MAY_BE_NULL = (
     "checkpoint_minutes"
 )
 _FLAGS = (
-    "pretrained standardise batch_norm layer_norm pooled_region gate crop paragraphs "
+    "pretrained bfloat16 standardise batch_norm layer_norm pooled_region gate crop paragraphs "
     "join_captions download freeze_word_vectors score_test meteor trust"
 )
 _CHOICES = {

@@ -5,12 +5,14 @@ import os
 import pytest
 import timm
 import torch
-from helpers import compose, noise_picture, run_script, train, weights
+import torch.nn.functional as F
+from helpers import TINY_ENCODER, compose, noise_picture, run_script, train, weights
 from huggingface_hub import hf_hub_download
 from torch.testing import assert_close
 
 from carnet import Captioner, CarnetError
 from carnet.build import build_backbone
+from carnet.data.pixels import to_pixels
 
 SMALL = ["data.scenes=10", "hidden_dim=16", "trainer.max_epochs=1", "search.max_length=4"]
 
@@ -23,9 +25,11 @@ def needs(repository):
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit", "test_convnext", "test_mambaout"])
-def test_any_timm_family_gives_regions_row_by_row(name):
+@pytest.mark.parametrize("stages", [1, 2])
+def test_any_timm_family_gives_regions_row_by_row(name, stages):
     torch.manual_seed(0)
-    backbone = build_backbone({"name": "timm", "weights": name, "pretrained": False})
+    encoder = {"name": "timm", "weights": name, "pretrained": False, "stages": stages}
+    backbone = build_backbone(encoder)
     size = backbone.preprocessing.size
     pixels = torch.randint(256, (size, size, 3), dtype=torch.uint8).repeat(2, 1, 1, 1)
     pixels[1, : size // 5, -size // 5 :] = 255  # the top right corner
@@ -34,6 +38,28 @@ def test_any_timm_family_gives_regions_row_by_row(name):
     assert regions.shape == (2, side**2, backbone.feature_dim)
     row, column = divmod(int((regions[0] - regions[1]).norm(dim=1).argmax()), side)
     assert row < side / 2 <= column
+
+
+def test_joined_stages_are_the_networks_own_maps_standardised():
+    backbone = build_backbone(compose(*TINY_ENCODER, "encoder.stages=2")["encoder"])
+    pixels = torch.randn(2, 64, 64, 3).permute(0, 3, 1, 2)
+    *_, earlier, last = backbone.network.forward_intermediates(pixels, intermediates_only=True)
+    maps = [each.flatten(2).mT for each in (F.avg_pool2d(earlier, 2), last)]
+    expected = torch.cat([F.layer_norm(each, each.shape[2:]) for each in maps], 2)
+    assert_close(backbone.extract(pixels).regions, expected, atol=1e-3, rtol=1e-3)
+    with pytest.raises(CarnetError, match=r"encoder\.stages=5"):
+        build_backbone(compose(*TINY_ENCODER, "encoder.stages=6")["encoder"])
+
+
+def test_bfloat16_features_are_close_but_cached_apart():
+    needs("facebook/dinov2-small")
+    full, reduced = (
+        build_backbone(compose("encoder=dinov2", f"encoder.bfloat16={flag}")["encoder"])
+        for flag in (False, True)
+    )
+    pixels = to_pixels(noise_picture(0), full.preprocessing)[None]
+    assert F.cosine_similarity(full(pixels).pooled.float(), reduced(pixels).pooled.float()) > 0.99
+    assert full.identity() != reduced.identity()
 
 
 def test_pretrained_features_are_timms_own():

@@ -27,7 +27,7 @@ VARIANTS = [
     ["vI", "decoder.layers=2"],
     ["vHCAttention", "attention=dot"],
     ["vHCAttention", "decoder.layers=2", "attention.gate=false", "encoder_dim=null"],
-    ["vHCAttention", "head.pooled_region=true"],
+    ["vHCAttention", "head.pooled_region=true", "head.layer_norm=true"],
     ["transformer", "attention=soft", "embedding_dim=10"],
 ]
 every_variant = pytest.mark.parametrize("variant", VARIANTS, ids=" ".join)
@@ -115,10 +115,14 @@ def test_padded_regions_change_nothing(variant):
 
 
 @pytest.mark.parametrize(
-    ("decoder", "loss"), [("vHCAttention", "doubly_stochastic"), ("hierarchical", "stop")]
+    ("variant", "loss"),
+    [
+        (["vHCAttention", "decoder.doubly_stochastic=0.5"], "doubly_stochastic"),
+        (["hierarchical"], "stop"),
+    ],
 )
-def test_every_auxiliary_loss_has_a_gradient(decoder, loss):
-    model, captions = small_model(decoder), Captions.of(random_captions(3, paragraphs=True))
+def test_every_auxiliary_loss_has_a_gradient(variant, loss):
+    model, captions = small_model(*variant), Captions.of(random_captions(3, paragraphs=True))
     losses = model.decoder(model.encode(random_features(3)), captions).losses
     assert list(losses) == [loss]
     losses[loss].backward()

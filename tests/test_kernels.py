@@ -145,6 +145,7 @@ def test_fused_convolutions(name):
         if isinstance(module, nn.BatchNorm2d):
             module.running_mean.normal_(0, 0.1)
             module.running_var.uniform_(1, 3)
+    network.reset_classifier(0, global_pool="")
     tuned = list(network.layer4.requires_grad_(True).parameters())
     before, fused = copy.deepcopy(network.state_dict()), fuse_convolutions(network)
     for images in (2, 1):

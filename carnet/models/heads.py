@@ -67,13 +67,15 @@ class GridHead(Head):
         standardise: bool = False,
         dropout: float = 0.0,
         pooled_region: bool = False,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
 
         def projection() -> nn.Module:
             if encoder_dim is None:
                 return nn.Identity()
-            return nn.Sequential(Linear(feature_dim, encoder_dim), nn.ReLU(), Dropout(dropout))
+            last = nn.LayerNorm(encoder_dim) if layer_norm else nn.ReLU()
+            return nn.Sequential(Linear(feature_dim, encoder_dim), last, Dropout(dropout))
 
         self.standardise = standardise
         self.project = projection()

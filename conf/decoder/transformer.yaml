@@ -11,5 +11,6 @@ decoder:
   heads: 8
   feedforward_ratio: 4
   dropout: 0.1
+  position_scale: 0.3  # of the sinusoids, which at 1 drown the word vectors
 
 lr: 0.0005

@@ -11,4 +11,7 @@ decoder:
   layer_norm: true  # before the output layer
   dropout: 0.4
   layer_dropout: 0.0  # between LSTM layers
-  doubly_stochastic: 0.05
+  doubly_stochastic: 0.0  # the weight of equation 14 of Xu et al. 2015
+
+optimizer:
+  average: 0.997

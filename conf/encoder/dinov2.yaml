@@ -1,4 +1,4 @@
-defaults: [timm, _self_]
+defaults: [siglip, _self_]
 
 name: dinov2
 weights: facebook/dinov2-small

@@ -4,3 +4,4 @@ pretrained: true
 size: null  # pixels; null is the weights' own
 resize: null  # the shorter side before a crop; null squashes the whole picture
 grid: null  # pool the regions to grid x grid
+stages: 1  # how many of the last feature maps each region joins

@@ -3,5 +3,13 @@ defaults:
   - flickr8k_fast
   - _self_
 
+hidden_dim: 384
+lr: 0.0015
+encoder:
+  weights: google/siglip2-large-patch16-256
+decoder:
+  layers: 4
+  feedforward_ratio: 1
 search:
+  samples: 256
   rerank: 5.0

@@ -11,13 +11,11 @@ lr: 0.002
 monitor: val/cider
 decoder:
   layers: 2
-  heads: 4
   feedforward_ratio: 2
-  dropout: 0.25
-attention:
-  heads: 4
+  dropout: 0.15
 head:
-  dropout: 0.4
+  layer_norm: true
+  dropout: 0.2
 objective:
   label_smoothing: 0.0  # it spreads a tenth of each draw over the whole vocabulary
 optimizer:
@@ -25,6 +23,6 @@ optimizer:
   average: 0.995
 search:
   beam_size: 4
-  samples: 256
+  samples: 128
 trainer:
-  max_epochs: 12
+  max_epochs: 8

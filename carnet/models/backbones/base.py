@@ -4,6 +4,7 @@ import hashlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, Self
 
 import torch
@@ -11,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from carnet.errors import require
-from carnet.models.kernels import fixed_weights, swap_linear_layers
+from carnet.models.kernels import fixed_weights, has_fast_bfloat16, swap_linear_layers
 from carnet.types import Features, Preprocessing, map_tensors
 
 CPU_BATCH = 4  # images at a time: their activations then stay in the processor's cache
@@ -27,6 +28,7 @@ class Backbone(nn.Module, ABC):
         feature_dim: int,
         preprocessing: Preprocessing,
         grid: int | None = None,
+        bfloat16: bool = False,
     ) -> None:
         super().__init__()
         size, resize = preprocessing.size, preprocessing.resize
@@ -39,6 +41,7 @@ class Backbone(nn.Module, ABC):
         self.feature_dim = feature_dim
         self.preprocessing = preprocessing
         self.grid = grid  # pool the regions to grid x grid
+        self.in_bfloat16 = bfloat16  # while frozen, on devices that have it
         self.tuning = False
 
     @abstractmethod
@@ -57,7 +60,9 @@ class Backbone(nn.Module, ABC):
         """From uint8 pixels [B, H, W, 3]."""
         if self.tuning and torch.is_grad_enabled():
             return self._features(pixels)
-        with torch.no_grad(), fixed_weights():
+        reduced = self.in_bfloat16 and has_fast_bfloat16(pixels.device)
+        precision = torch.autocast(pixels.device.type, torch.bfloat16) if reduced else nullcontext()
+        with torch.no_grad(), fixed_weights(), precision:
             parts = map(self._features, pixels.split(CPU_BATCH) if pixels.is_cpu else [pixels])
             # Rounded as in the cache, so that cached and fresh features are the same.
             return map_tensors(lambda *tensors: torch.cat(tensors).half(), *parts)
@@ -96,7 +101,8 @@ class Backbone(nn.Module, ABC):
 
     def identity(self) -> dict[str, Any]:
         """What the features depend on, besides the pixels."""
-        return {"weights": self.weights, "hash": self.weights_hash(), "grid": self.grid}
+        identity = {"weights": self.weights, "hash": self.weights_hash(), "grid": self.grid}
+        return identity | ({"bfloat16": True} if self.in_bfloat16 else {})
 
     def weights_hash(self) -> str:
         digest = hashlib.sha256()

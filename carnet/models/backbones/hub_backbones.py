@@ -34,6 +34,11 @@ def _safe(settings: Any) -> Any:
     }
 
 
+def _tokens_first_in_memory(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """With any other layout, a frozen `MultiheadAttention` copies its weights for each token."""
+    return tuple(each.transpose(0, 1).contiguous().transpose(0, 1) for each in inputs)
+
+
 class HubBackbone(Backbone):
     network_class: ClassVar[str]
     layers_name: ClassVar[str]  # the ending of the name of its list of blocks
@@ -45,6 +50,7 @@ class HubBackbone(Backbone):
         size: int | None = None,
         resize: int | None = None,
         grid: int | None = None,
+        bfloat16: bool = False,
         settings: dict[str, Any] | None = None,
     ) -> None:
         network_class = getattr(transformers, self.network_class)
@@ -65,8 +71,12 @@ class HubBackbone(Backbone):
             "bicubic" if pixels.get("resample") == 3 else "bilinear",
             resize,
         )
-        super().__init__(weights, network, network.config.hidden_size, preprocessing, grid)
+        width = network.config.hidden_size
+        super().__init__(weights, network, width, preprocessing, grid, bfloat16)
         self.settings = settings
+        for module in network.modules():
+            if isinstance(module, nn.MultiheadAttention):  # SigLIP pools with one
+                module.register_forward_pre_hook(_tokens_first_in_memory)
 
     def architecture(self) -> dict[str, Any]:
         return {"settings": self.settings}

@@ -6,6 +6,7 @@ from typing import Any
 
 import timm
 import torch
+import torch.nn.functional as F
 from timm.models import VGG, ResNet
 from torch import Tensor, nn
 
@@ -16,7 +17,22 @@ from carnet.models.kernels.linear import onednn_dtype
 from carnet.types import Features, Preprocessing
 
 
+class _FeatureMaps(nn.Module):
+    """The outputs of a network's last stages."""
+
+    def __init__(self, network: Any, stages: int) -> None:
+        super().__init__()
+        self.network, self.stages = network, stages
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        if self.stages == 1:
+            return [self.network.forward_features(x)]
+        return self.network.forward_intermediates(x, indices=self.stages, intermediates_only=True)
+
+
 class TimmBackbone(Backbone):
+    """With several `stages`, a region also has earlier layers' view of it, as a hypercolumn."""
+
     def __init__(
         self,
         weights: str,
@@ -24,6 +40,7 @@ class TimmBackbone(Backbone):
         size: int | None = None,
         resize: int | None = None,
         grid: int | None = None,
+        stages: int = 1,
     ) -> None:
         require(
             ":" in weights or timm.is_model(weights),
@@ -42,7 +59,16 @@ class TimmBackbone(Backbone):
                 setattr(network, name, nn.Identity())
         mean, std = tuple(source["mean"]), tuple(source["std"])
         preprocessing = Preprocessing(size, mean, std, source["interpolation"], resize)
-        super().__init__(weights, network, network.num_features, preprocessing, grid)
+        width = network.num_features
+        if stages > 1:
+            most = len(network.feature_info) if hasattr(network, "forward_intermediates") else 1
+            require(stages <= most, f"{weights} has too few stages: set encoder.stages={most}.")
+            width = sum(stage["num_chs"] for stage in network.feature_info[-stages:])
+        super().__init__(weights, network, width, preprocessing, grid)
+        self.stages = stages
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | ({"stages": self.stages} if self.stages > 1 else {})
 
     def block_ends(self) -> list[str]:
         stages = getattr(self.network, "feature_info", [])
@@ -50,15 +76,16 @@ class TimmBackbone(Backbone):
         return [stage["module"] for stage in stages if stage["module"] in modules]
 
     @cached_property
-    def _fused(self) -> Callable[[Tensor], Tensor]:
-        return fuse_convolutions(self.network).forward
+    def _fused(self) -> Callable[[Tensor], list[Tensor]]:
+        return fuse_convolutions(_FeatureMaps(self.network, self.stages)).forward
 
     def extract(self, pixels: Tensor) -> Features:
         if onednn_dtype(pixels) is torch.float32 and isinstance(self.network, ResNet | VGG):
-            output = self._fused(pixels)
+            maps = self._fused(pixels)
         else:
-            output = self.network.forward_features(pixels)
+            maps = _FeatureMaps(self.network, self.stages)(pixels)
 
+        output = _joined(maps) if self.stages > 1 else maps[0]
         if output.dim() == 3:  # tokens, after the class and register tokens
             regions = output[:, getattr(self.network, "num_prefix_tokens", 0) :]
         elif output.shape[1] == self.feature_dim:  # NCHW
@@ -66,3 +93,10 @@ class TimmBackbone(Backbone):
         else:  # NHWC
             regions = output.flatten(1, 2)
         return Features(regions.mean(1), regions)
+
+
+def _joined(maps: list[Tensor]) -> Tensor:
+    """NCHW maps on the last one's grid, each standardised, as their scales differ widely."""
+    side = maps[-1].shape[3]
+    pooled = [F.adaptive_avg_pool2d(each, side).movedim(1, 3) for each in maps]
+    return torch.cat([F.layer_norm(each, each.shape[3:]) for each in pooled], 3).movedim(3, 1)

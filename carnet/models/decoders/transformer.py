@@ -56,6 +56,7 @@ class Transformer(Decoder):
         heads: int = 8,
         feedforward_ratio: int = 4,
         dropout: float = 0.1,
+        position_scale: float = 1.0,
     ) -> None:
         super().__init__()
         require(
@@ -73,6 +74,7 @@ class Transformer(Decoder):
         self.dropout = Dropout(dropout)
         self.output = output_layer(hidden_dim, vocabulary_size)
         self.heads, self.head_dim = heads, hidden_dim // heads
+        self.position_scale = position_scale
 
     def start(self, memory: Memory) -> tuple[tuple[Keys, ...], Cache]:
         keys = tuple(layer.get_submodule("attention").prepare(memory) for layer in self.layers)  # type: ignore[operator]
@@ -122,13 +124,13 @@ class Transformer(Decoder):
     ) -> tuple[Tensor, Tensor]:
         """Logits, and the last layer's attention over the regions."""
         x = self.widen(self.embedding(tokens))
-        x = self.dropout(x + _sinusoids(positions, x.shape[1]))
+        x = self.dropout(x + self.position_scale * _sinusoids(positions, x.shape[1]))
         for layer, attend_to_words, keys in zip(self.layers, self_attention, context, strict=True):
             x, alpha = layer(x, attend_to_words, keys, images)
         return self.output(self.dropout(self.norm(x))), alpha
 
 
 def _sinusoids(positions: Tensor, width: int) -> Tensor:
-    frequencies = 10_000 ** -(torch.arange(0, width, 2, device=positions.device) / width)
+    frequencies = torch.logspace(0, -4 + 8 / width, width // 2, device=positions.device)
     angles = positions[:, None] * frequencies
     return torch.cat([angles.sin(), angles.cos()], dim=1)

@@ -27,13 +27,9 @@ class _FusedConvolution(nn.Module):
         )
 
 
-class _FeatureTracer(fx.Tracer):
-    traced_func_name = "forward_features"
-
-
 def fuse_convolutions(network: nn.Module) -> nn.Module:
-    """`network.forward_features`, sharing the layers that learn and fusing those that do not."""
-    fused = fx.GraphModule(network, _FeatureTracer().trace(network))
+    """The same network, sharing the layers that learn and fusing those that do not."""
+    fused = fx.symbolic_trace(network)
 
     def layer(node: fx.Node | None) -> nn.Module | None:
         called = node is not None and node.op == "call_module"
