@@ -7,13 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from carnet.config import Config
+from carnet.config import Config, has_outside_features
 from carnet.data.region_files import RegionFiles, open_region_files
 from carnet.errors import CarnetError, require, require_choice
 from carnet.models.backbones.base import Backbone
 from carnet.models.model import CaptionModel
-
-OUTSIDE_FEATURES = ("densecap", "bottomup")
 
 # Under carnet.models. They are named, not imported, so that a ResNet never loads transformers.
 COMPONENTS = {
@@ -42,14 +40,14 @@ COMPONENTS = {
 
 
 def open_outside_features(encoder: Mapping[str, Any]) -> RegionFiles | None:
-    if encoder.get("name") not in OUTSIDE_FEATURES:
+    if not has_outside_features(encoder):
         return None
     require(encoder.get("root"), f"{encoder['name']} features are needed: give encoder.root=DIR.")
     return open_region_files(encoder["name"], Path(encoder["root"]))
 
 
 def build_backbone(encoder: Mapping[str, Any]) -> Backbone | None:
-    if encoder.get("name") in OUTSIDE_FEATURES:
+    if has_outside_features(encoder):
         return None
     construct = _constructor("encoder", encoder)
     try:

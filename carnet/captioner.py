@@ -51,7 +51,7 @@ class Captioner:
         device: str | None = None,
         trust: bool = False,
     ) -> Self:
-        """From a checkpoint or a run folder. Several make an ensemble.
+        """From a checkpoint, a run folder or the name "flickr8k". Several make an ensemble.
 
         `trust` consents to importing components that are not part of carnet.
         """
@@ -147,8 +147,8 @@ class Captioner:
             found = self._reranked(found, images[0].pooled, generator.settings.rerank)
         return [hypotheses[0] for hypotheses in found]
 
-    def text(self, hypothesis: Hypothesis) -> str:
-        return self.tokenizer.join(self.vocabulary.decode(hypothesis.tokens))
+    def text(self, tokens: Sequence[int]) -> str:
+        return self.tokenizer.join(self.vocabulary.decode(tokens))
 
     @torch.no_grad()
     def describe(
@@ -171,7 +171,7 @@ class Captioner:
                 boxes = features.boxes[index].float().cpu().numpy()
             captions.append(
                 Caption(
-                    text=self.text(best),
+                    text=self.text(best.tokens),
                     words=[self.vocabulary.tokens[best.tokens[place]] for place in places],
                     score=best.score,
                     cut=best.cut,
@@ -207,7 +207,7 @@ class Captioner:
         reranked = []
         for hypotheses, image in zip(found, pooled, strict=True):
             best = hypotheses[:RERANKED]
-            cosines = self._text_tower(list(map(self.text, best)), image).tolist()
+            cosines = self._text_tower([self.text(h.tokens) for h in best], image).tolist()
             best = [
                 h._replace(score=h.score + weight * c) for h, c in zip(best, cosines, strict=True)
             ]

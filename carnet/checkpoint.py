@@ -20,6 +20,7 @@ from carnet.types import Preprocessing
 
 FORMAT_VERSION = 1
 BACKBONE = "backbone."
+SHIPPED = Path(__file__).parent / "shipped"
 
 
 @dataclass
@@ -110,12 +111,18 @@ def load_weights(model: CaptionModel, weights: dict[str, Tensor]) -> None:
 
 
 def find_checkpoint(name: str | Path) -> Path:
-    """A file, or a run folder, which means its best checkpoint."""
+    """A file, a run folder, which means its best checkpoint, or else a shipped model's name."""
     path = Path(name).expanduser()
     for candidate in (path, path / "checkpoints" / "best.ckpt", path / "best.ckpt"):
         if candidate.is_file():
             return candidate
-    raise CarnetError(f"No checkpoint at {path}. Give a .ckpt file, or a run folder that has one.")
+    shipped = {file.stem: file for file in SHIPPED.glob("*.ckpt")}
+    require(
+        str(name) in shipped,
+        f"No checkpoint at {path}. Give a .ckpt file, a run folder that has one, or the name of "
+        f"a shipped model: {', '.join(shipped)}.",
+    )
+    return shipped[str(name)]
 
 
 def _read(path: Path) -> Any:

@@ -14,6 +14,7 @@ Config = dict[str, Any]  # resolved: only dictionaries, lists, strings, numbers 
 
 PATH_SETTINGS = ("data.root", "data.captions", "data.images", "encoder.root", "word_vectors")
 MODEL_GROUPS = ("encoder", "head", "attention", "decoder")
+WIDTHS = ("hidden_dim", "embedding_dim", "encoder_dim", "attention_dim")  # leaders first
 # A checkpoint chooses what is downloaded, so without consent it may name only these publishers.
 _KNOWN_WEIGHTS = re.compile(r"(google/|facebook/)?\w[\w.-]*")
 
@@ -86,6 +87,11 @@ def check_values(config: Mapping[str, Any]) -> None:
             require_choice(key, value, _CHOICES[key])
 
 
+def has_outside_features(encoder: Mapping[str, Any]) -> bool:
+    """Whether the regions come from another program's files, and not from a backbone."""
+    return encoder.get("name") in ("densecap", "bottomup")
+
+
 def own_components(config: Mapping[str, Any]) -> dict[str, str]:
     """The groups that name a class from outside carnet."""
     groups = {group: config.get(group) or {} for group in MODEL_GROUPS}
@@ -120,7 +126,7 @@ def check_training(config: Config) -> None:
     resize = encoder.get("resize")
     refusals = {
         "Outside region features cannot be augmented or fine-tuned.": (
-            "root" in encoder and (augment["crop"] or augment["flip"] or tuned)
+            has_outside_features(encoder) and (augment["crop"] or augment["flip"] or tuned)
         ),
         "augment.crop=true needs room to move the crop, such as encoder.resize=256.": (
             augment["crop"] and not resize
@@ -136,7 +142,10 @@ def check_training(config: Config) -> None:
             and (search.sentences or config["decoder"].get("name") == "hierarchical")
         ),
         "search.rerank needs encoder=siglip, without fine-tuning.": (
-            search.rerank and (encoder.get("name") != "siglip" or tuned)
+            search.reranks and (encoder.get("name") != "siglip" or tuned)
+        ),
+        "objective=self_critical needs an lr above 0: objective.lr is applied relative to it.": (
+            objective["name"] == "self_critical" and not config["lr"]
         ),
         "objective.samples must be at least 2: the others are each sample's baseline.": (
             objective.get("samples") == 1

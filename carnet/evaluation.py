@@ -4,6 +4,7 @@ import random
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 from PIL import Image
@@ -15,7 +16,7 @@ from carnet.caption import Caption
 from carnet.captioner import Captioner
 from carnet.config import check_values, overridden
 from carnet.data.batches import SearchBatches
-from carnet.data.corpus import Corpus, describe_problems, load_corpus
+from carnet.data.corpus import Corpus, load_usable_corpus
 from carnet.data.demo import object_word_accuracy
 from carnet.data.pixels import CENTRE
 from carnet.data.records import Record
@@ -51,10 +52,7 @@ class Evaluation:
         data = {**data, "tokenizer": captioner.tokenizer.unit}
         check_values({"data": data})
         outside = open_outside_features(overridden(trained["encoder"], encoder))
-        corpus = load_corpus(data, outside)
-        for line in describe_problems(corpus.problems):
-            print(line, file=sys.stderr)
-        corpus.require_usable(data["max_bad_fraction"])
+        corpus = load_usable_corpus(data, outside, partial(print, file=sys.stderr))
         return cls(captioner, corpus, outside, search)
 
     def is_unchanged(self, split: str) -> bool:
@@ -71,7 +69,7 @@ class Evaluation:
             for number in range(len(per_model[0])):
                 images = [batches[number].images for batches in per_model]
                 found = self.captioner.generate(generator, images)
-                captions += map(self.captioner.text, found)
+                captions += [self.captioner.text(each.tokens) for each in found]
                 bar.update(len(found))
         return captions
 

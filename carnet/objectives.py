@@ -100,7 +100,7 @@ class SelfCritical:
         decoder.train()
         # Samples come from the allowed tokens alone, and so must the likelihood. Otherwise
         # probability drifts to the banned ones, at no cost in reward, until training collapses.
-        banned = to_device(np.array(self.banned), output.logits)
+        banned = to_device(np.array([*self.banned, *decoder.idle_outputs]), output.logits)
         output = output._replace(logits=output.logits.index_fill(1, banned, -torch.inf))
 
         references = [self.reward.references[index] for index in batch.indices]

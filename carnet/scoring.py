@@ -56,11 +56,6 @@ def tokenised(
         not isinstance(predictions, Mapping) and not isinstance(references, Mapping),
         "Give predictions and references both as lists, or both as dictionaries.",
     )
-    require(
-        len(predictions) == len(references) > 0,
-        f"There are {len(predictions)} predictions, and references for {len(references)} images.",
-    )
     groups = [[group] if isinstance(group, str) else group for group in references]
-    require(all(map(len, groups)), "Every image needs at least one reference.")
     split = Tokenizer(tokenizer).for_scoring
     return list(map(split, predictions)), [list(map(split, group)) for group in groups]

@@ -2,6 +2,7 @@ defaults:
   - inference
   - _self_
 
+ckpt: ???  # a file or a run folder
 output: ???
 backbone: false  # include it, so that the file works offline
 half: false  # store the head and decoder in half precision

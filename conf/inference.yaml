@@ -4,7 +4,7 @@ defaults:
   - _self_
   - search: null
 
-ckpt: ???  # a file or a run folder; [a,b,c] is an ensemble
+ckpt: ???  # a file, a run folder, or flickr8k, the shipped model; [a,b,c] is an ensemble
 trust: false  # consent to a checkpoint's components from outside carnet
 
 search:

@@ -23,7 +23,12 @@ ROOT = Path(__file__).parent.parent
 DECODERS = sorted(path.stem for path in (CONF / "decoder").glob("*.yaml"))
 
 # A run of a second or two, with no download.
-TINY_ENCODER = ["encoder.weights=test_resnet", "encoder.pretrained=false", "encoder.size=64"]
+TINY_ENCODER = [
+    "encoder=timm",
+    "encoder.weights=test_resnet",
+    "encoder.pretrained=false",
+    "encoder.size=64",
+]
 TINY = [*TINY_ENCODER, "data.scenes=40", "hidden_dim=32", "batch_size=8", "trainer.max_epochs=2"]
 # Two runs on a GPU are equal to the last bit only with this.
 EXACT = ["+trainer.deterministic=true"] if torch.cuda.is_available() else []

@@ -104,7 +104,10 @@ def test_seeds_alone_make_one_row(sweep, carnet):
         (["hidden_dim=64", "hidden_dim=128 seed=1"], ["hidden_dim"]),
         (["", "embedding_dim=64", "hidden_dim=64"], ["hidden_dim", "embedding_dim"]),
         (["decoder=vH", "decoder=vHC"], ["decoder"]),
-        (["decoder=vH", "", "hidden_dim=64"], ["decoder", "hidden_dim", "head", "attention"]),
+        (
+            ["decoder=vH", "decoder=updown", "decoder=updown hidden_dim=64"],
+            ["decoder", "hidden_dim", "head", "attention"],
+        ),
         (
             ["decoder=vH", "decoder=vHC", "decoder=vH decoder.layers=2"],
             ["decoder", "decoder.layers"],

@@ -162,6 +162,15 @@ def files():
     return "predictions=p.json", "references=r.json"
 
 
+def test_naming_the_runs_own_data_keeps_its_joined_references(carnet, tmp_path):
+    data = own_data(tmp_path / "data")
+    joined = ["data.paragraphs=true", "data.join_captions=true", "search.max_length=3"]
+    run = train(tmp_path / "run", *joined, base=data)
+    assert carnet("evaluate", f"ckpt={run}", *data[:2], "split=val", "output=s.json").code == 0
+    own = read(run / "metrics.json")["protocol"]
+    assert read("s.json")["protocol"]["references"] == own["references"]
+
+
 def test_one_image_has_no_cider_and_meteor_says_what_is_missing(carnet, files, monkeypatch):
     pytest.importorskip("pycocoevalcap")
     monkeypatch.setenv("PATH", "")
@@ -183,7 +192,7 @@ def test_score_takes_lists_or_dictionaries():
     by_id = package.score({7: "a dog", "x": "a cat"}, {"x": ["the cat", "a bird"], 7: ["A dog."]})
     assert by_order == by_id
     assert by_order["accuracy"] == pytest.approx((1 + 1 / 3) / 2)
-    with pytest.raises(CarnetError, match="2 predictions"):
+    with pytest.raises(CarnetError, match="2 images"):
         package.score(["a", "b"], [["a"]])
 
 

@@ -75,3 +75,12 @@ def test_vgg16s_last_block_changes_from_its_epoch_and_not_before(carnet, tmp_pat
 
     assert changed(*stages[:2]) == set()
     assert changed(*stages[1:]) == {"24", "26", "28"}
+
+
+@pytest.mark.parametrize("recipe", ["flickr8k_fast", "flickr8k_best"])
+def test_a_group_that_the_user_chooses_replaces_the_recipes(recipe):
+    config = compose(f"experiment={recipe}", "search=greedy", "encoder=dinov2")
+    assert (config["search"]["beam_size"], config["encoder"]) == (
+        1,
+        compose("encoder=dinov2")["encoder"],
+    )

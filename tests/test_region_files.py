@@ -163,7 +163,7 @@ def test_densecap_faults(tmp_path, densecap, monkeypatch):
         open_region_files("densecap", tmp_path)
 
 
-@pytest.mark.parametrize("kind", ["densecap", "bottomup", "other"])
+@pytest.mark.parametrize("kind", ["densecap", "bottomup"])
 @pytest.mark.parametrize("name", ["", "gone"])
 def test_nothing_to_read(tmp_path, kind, name):
     with pytest.raises(CarnetError):

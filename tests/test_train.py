@@ -6,13 +6,30 @@ import shutil
 
 import pytest
 import torch
-from helpers import DECODERS, TINY, noise_picture, own_data, read, run_script, train, weights
+from helpers import (
+    DECODERS,
+    TINY,
+    compose,
+    noise_picture,
+    own_data,
+    random_captions,
+    random_features,
+    read,
+    run_script,
+    small_model,
+    train,
+    weights,
+)
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
 
 from carnet import Captioner
-from carnet.metrics import SCORE_KEYS
-from carnet.tokens import FIRST_WORD, UNK
+from carnet.metrics import SCORE_KEYS, DocumentFrequencies
+from carnet.objectives import Reward, SelfCritical
+from carnet.search.constraints import banned_tokens, constraints_for
+from carnet.search.settings import SearchSettings
+from carnet.tokens import EOS, FIRST_WORD, SEP, UNK
+from carnet.types import Batch
 
 
 def table(path):
@@ -181,6 +198,32 @@ def test_self_critical_training_raises_the_reward(trained_run, tmp_path):
     before, after = (weights(x / "checkpoints/best.ckpt") for x in (trained_run, run))
     ratios = after["decoder.output.weight"][UNK] / before["decoder.output.weight"][UNK]
     assert_close(ratios, ratios.mean().expand_as(ratios))  # weight decay alone
+
+
+def test_self_critical_training_leaves_the_hierarchical_decoders_idle_output_alone():
+    model = small_model("hierarchical")
+    references = random_captions(3, paragraphs=True)
+    reward = Reward(references, DocumentFrequencies.count(references))
+    rules = constraints_for(SearchSettings(**compose("search.max_length=3")["search"]), True)
+    objective = SelfCritical(4, reward, *rules, banned_tokens(paragraphs=True))
+    batch = Batch([0, 1, 2], random_features(3))
+    objective(model.decoder, model.encode(batch.images), batch)["loss"].backward()
+    gradient = model.decoder.output.bias.grad
+    assert gradient[EOS] == 0 and gradient[SEP] != 0
+
+
+def test_init_from_keeps_the_parents_optimiser_and_gives_another_decoder_its_widths(tmp_path):
+    parent = train(tmp_path / "parent", "decoder=vH", "lr=0.007")
+    base = [each for each in TINY if not each.startswith(("encoder", "hidden_dim"))]
+
+    def child(name, override):
+        run = train(tmp_path / name, f"init_from={parent}", override, base=base)
+        return Captioner.load(run).checkpoints[0].config
+
+    same = child("same", "optimizer.weight_decay=0.3")
+    assert (same["lr"], same["optimizer"]["average"]) == (0.007, 0)
+    assert same["optimizer"]["weight_decay"] == 0.3
+    assert child("other", "decoder=vHC")["decoder"]["hidden_dim"] == 32
 
 
 def test_init_from_takes_the_parents_structure_and_extends_its_vocabulary_by_word(tmp_path):

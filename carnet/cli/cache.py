@@ -8,6 +8,8 @@ from typing import Any
 from carnet.errors import CarnetError, require_choice
 from carnet.files import feature_cache_root, read_json
 
+DESCRIBED = ("size", "resize", "grid", "stages", "regions", "bfloat16", "flip")
+
 
 def run(config: dict[str, Any]) -> None:
     root = feature_cache_root()
@@ -29,6 +31,6 @@ def _describe(folder: Path) -> str:
     line = f"{folder.name}  {images:>8,} images  {size / 1e9:>7.2f} GB"
     with suppress(CarnetError):
         about = read_json(folder / "about.json")
-        shown = (key for key in ("size", "resize", "grid", "regions", "flip") if about.get(key))
+        shown = filter(about.get, DESCRIBED)
         line += f"  {about['weights']} " + " ".join(f"{key}={about[key]}" for key in shown)
     return line

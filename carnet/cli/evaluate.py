@@ -50,7 +50,7 @@ def _score_checkpoint(config: dict[str, Any]) -> dict[str, Any]:
     trained = captioner.checkpoints[0].config["data"]
     if config["data"].get("name") == trained["name"]:
         # Drawn in another way, the held-out splits would have training images in them.
-        for key in ("splits", "split_seed"):
+        for key in ("splits", "split_seed", "paragraphs", "join_captions"):
             if f"data.{key}" not in typed_overrides():
                 config["data"][key] = trained[key]
     evaluation = Evaluation.load(captioner, config["data"], config["encoder"], config["search"])

@@ -3,7 +3,14 @@
 from pathlib import Path
 
 from carnet.cli.launch import typed_overrides
-from carnet.config import MODEL_GROUPS, PATH_SETTINGS, Config, place, require_known_components
+from carnet.config import (
+    MODEL_GROUPS,
+    PATH_SETTINGS,
+    WIDTHS,
+    Config,
+    place,
+    require_known_components,
+)
 from carnet.errors import require
 from carnet.runs import Run
 
@@ -12,7 +19,6 @@ RESUME_SETTINGS = (
     *PATH_SETTINGS,
     *("data.workers", "patience", "checkpoint_minutes", "trust", "meteor", "score_test"),
 )
-WIDTHS = ("hidden_dim", "encoder_dim", "attention_dim", "embedding_dim")
 
 
 def resumed(typed: Config, run: Run) -> Config:
@@ -45,11 +51,18 @@ def with_parent_model(typed: Config) -> Config:
         return config
     for key in keys.keys() & WIDTHS:
         require(typed[key] == parent[key], f"{path} has {key}={parent[key]}, which cannot change.")
-    config |= {key: parent[key] for key in (*MODEL_GROUPS, *WIDTHS) if key not in _chosen_groups()}
+    inherited = {*MODEL_GROUPS, *WIDTHS} - _chosen_groups()
+    if "decoder" not in keys:  # their defaults depend on the decoder
+        inherited |= {"lr", "optimizer"} - keys.keys()
+    config |= {key: parent[key] for key in inherited}
+    for group in _chosen_groups():
+        for name in config[group].keys() & parent[group].keys() & {*WIDTHS, "pooled_region"}:
+            if f"{group}.{name}" not in keys:
+                config[group][name] = parent[group][name]
     if "data.tokenizer" not in keys:
         config["data"]["tokenizer"] = parent["data"]["tokenizer"]
     for key in keys:
-        if "." in key and key.partition(".")[0] in MODEL_GROUPS:
+        if "." in key and key.partition(".")[0] in (*MODEL_GROUPS, "optimizer"):
             _copy(key, typed, config)
     return config
 

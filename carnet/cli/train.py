@@ -9,10 +9,11 @@ from pathlib import Path
 from carnet.cli.launch import output_folder
 from carnet.cli.stored import resumed, with_absolute_paths, with_parent_model, without_foreign_keys
 from carnet.cli.tables import score_table
-from carnet.config import Config, check_training, unknown_components
-from carnet.errors import CarnetError, Stopped, require
+from carnet.config import Config, check_training, has_outside_features, unknown_components
+from carnet.errors import CarnetError, require
 from carnet.files import read_json
 from carnet.runs import Run
+from carnet.signals import Stopped
 
 
 def run(config: Config) -> float | None:
@@ -70,7 +71,7 @@ def _conclude(config: Config, this: Run) -> float:
     results = read_json(this.metrics_file)
     print(f"\nBest checkpoint: epoch {results['best_epoch']}, by {config['monitor']}")
     print(score_table({split: results[split] for split in ("val", "test")}))
-    if "root" not in config["encoder"]:
+    if not has_outside_features(config["encoder"]):
         command = _command("predict", config, ckpt=this.folder, image=Path(results["example"]))
         print(f"\nTo caption a photo:\n  {command}", flush=True)
     return results["val"].get(config["monitor"].removeprefix("val/"), 0.0)

@@ -1,6 +1,6 @@
 """A data set, checked and split. `carnet check` and training both start here."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -90,7 +90,7 @@ def load_corpus(config: Mapping[str, Any], outside: Container[str] | None = None
         else:
             digests[record.image_id] = digest
             records.append(record)
-    require(records, "\n".join(["No image can be used.", *describe_problems(problems, 5)]))
+    require(records, "\n".join(["No image can be used.", *_describe_problems(problems, 5)]))
 
     if config["join_captions"]:
         records = [replace(record, captions=(_joined(record.captions),)) for record in records]
@@ -101,7 +101,18 @@ def load_corpus(config: Mapping[str, Any], outside: Container[str] | None = None
     return Corpus(config["name"], splits, digests, problems, tokenizer, left_out)
 
 
-def describe_problems(problems: Sequence[Problem], most: int = PROBLEMS_SHOWN) -> list[str]:
+def load_usable_corpus(
+    config: Mapping[str, Any], outside: Container[str] | None, say: Callable[[str], object]
+) -> Corpus:
+    """Says what was left out, and refuses a data set that loses too much."""
+    corpus = load_corpus(config, outside)
+    for line in _describe_problems(corpus.problems):
+        say(line)
+    corpus.require_usable(config["max_bad_fraction"])
+    return corpus
+
+
+def _describe_problems(problems: Sequence[Problem], most: int = PROBLEMS_SHOWN) -> list[str]:
     lines = [str(problem) for problem in problems[:most]]
     if len(problems) > most:
         lines.append(f"... and {len(problems) - most} more. `carnet check` lists them all.")

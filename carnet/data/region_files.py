@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from carnet.errors import CarnetError, require, require_choice
+from carnet.errors import CarnetError, require
 from carnet.files import read_text
 
 Size = tuple[int, int]  # width, height
@@ -65,7 +65,6 @@ class RegionFiles(ABC):
 
 def open_region_files(kind: str, root: Path) -> RegionFiles:
     """`kind` is densecap or bottomup. `root` is one of their files, or a folder of them."""
-    require_choice("kind", kind, ["densecap", "bottomup"])
     require(root.exists(), f"The region features {root} do not exist.")
     if kind == "densecap":
         return DenseCap([root] if root.is_file() else sorted(root.glob("im2p_*_output.h5")), root)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from carnet.config import MODEL_GROUPS, Config, flatten
+from carnet.config import MODEL_GROUPS, WIDTHS, Config, flatten
 
 Settings = dict[str, Any]
 
@@ -15,7 +15,6 @@ _IGNORED = {
 }
 _GROUPS = (*MODEL_GROUPS, "objective")
 _NAMES = ("_target_", "weights", "name")  # of a group's choice, the most telling first
-_WIDTHS = ("hidden_dim", "embedding_dim", "encoder_dim", "attention_dim")  # leaders first
 _SET_BY = {"head.pooled_region": "encoder"}  # keys whose default depends on another group
 
 
@@ -31,7 +30,7 @@ def differing_settings(configs: Sequence[Config]) -> list[Settings]:
         return bool(choices) and is_decided_by(columns[key], choices)
 
     def follows_width(key: str) -> bool:
-        leaders = _WIDTHS[: _WIDTHS.index(key)] if key in _WIDTHS else _WIDTHS
+        leaders = WIDTHS[: WIDTHS.index(key)] if key in WIDTHS else WIDTHS
         return key.endswith("_dim") and any(
             all(run[key] == run.get(leader) for run in runs if key in run) for leader in leaders
         )

@@ -1,24 +1,16 @@
 """One process's part in a run: from a config to checkpoints."""
 
-import inspect
-import logging
-import warnings
 from pathlib import Path
-from typing import Any
 
 import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import TensorBoardLogger
-from pytorch_lightning.plugins.environments import SLURMEnvironment
-from pytorch_lightning.strategies import DDPStrategy
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from carnet.build import build_backbone, build_model, open_outside_features
 from carnet.checkpoint import Checkpoint, find_checkpoint, load_weights
 from carnet.config import Config
-from carnet.data.corpus import Corpus, describe_problems, load_corpus
-from carnet.errors import CarnetError, require, require_choice
-from carnet.models.kernels import has_fast_bfloat16
+from carnet.data.corpus import Corpus, load_usable_corpus
+from carnet.errors import CarnetError, require
 from carnet.models.model import CaptionModel
 from carnet.runs import Run
 from carnet.text.vectors import vector_width
@@ -31,12 +23,7 @@ from carnet.training.module import CaptionModule
 from carnet.training.records import Recorder
 from carnet.training.saving import Saver
 from carnet.training.starting import first_checkpoint, inherit_weights, load_word_vectors
-
-PRECISIONS = ("32", "32-true", "bf16-mixed", "16-mixed")
-# An epoch ends with one validation, of the weights that are then saved, and clipping is by norm.
-UNSUPPORTED = {"val_check_interval", "overfit_batches", "gradient_clip_algorithm", "callbacks"}
-EXPECTED_WARNINGS = ("many workers", "in eval mode", "LeafSpec", "logging interval", "yielded None")
-QUIETER = {"enable_progress_bar", "enable_model_summary"}  # Lightning's own are always off
+from carnet.training.trainer import build_trainer
 
 
 def fit(config: Config, run: Run) -> None:
@@ -66,45 +53,6 @@ def fit(config: Config, run: Run) -> None:
         finish(config, run, module.data.corpus, module.data.outside, logger, device)
 
 
-def build_trainer(config: Config) -> Trainer:
-    logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
-    logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
-    for expected in EXPECTED_WARNINGS:
-        warnings.filterwarnings("ignore", f".*{expected}")
-
-    settings = dict(config["trainer"])
-    ours: dict[str, Any] = {
-        "logger": False,
-        "enable_checkpointing": False,
-        "enable_model_summary": False,
-        "enable_progress_bar": False,
-        "num_sanity_val_steps": 0,
-        "reload_dataloaders_every_n_epochs": 1,
-        "use_distributed_sampler": False,
-        "inference_mode": False,
-        "plugins": [SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else None,
-    }
-    allowed = inspect.signature(Trainer).parameters.keys() - ours - UNSUPPORTED | QUIETER
-    settings = {key: value for key, value in settings.items() if key not in QUIETER}
-    for key in settings:
-        require_choice("trainer key", key, allowed)
-    settings.pop("limit_train_batches", None)  # the data module applies it
-    if settings["precision"] == "auto":
-        on_gpu = settings["accelerator"] != "cpu" and torch.cuda.is_available()
-        native = on_gpu and has_fast_bfloat16(torch.device("cuda"))
-        settings["precision"] = "bf16-mixed" if native else "32-true"
-    require_choice("trainer.precision", str(settings["precision"]), PRECISIONS)
-    try:
-        trainer = Trainer(**settings, **ours)
-    except (MisconfigurationException, ValueError, TypeError) as error:
-        raise CarnetError(f"The trainer settings cannot be used: {error}") from error
-    if isinstance(trainer.strategy, DDPStrategy) and config["finetune"]["blocks"]:
-        # The blocks to tune are registered from the start, and have no gradient until their epoch.
-        settings["strategy"] = "ddp_find_unused_parameters_true"
-        return Trainer(**settings, **ours)
-    return trainer
-
-
 def _prepare(config: Config, run: Run, trainer: Trainer) -> CaptionModule:
     say = print if trainer.is_global_zero else lambda *_, **__: None
     torch.manual_seed(config["seed"])
@@ -122,10 +70,7 @@ def _prepare(config: Config, run: Run, trainer: Trainer) -> CaptionModule:
     if vectors and (width := vector_width(vectors)) != config["embedding_dim"]:
         raise CarnetError(f"{vectors} has {width} numbers a word: leave embedding_dim unset.")
 
-    corpus = load_corpus(config["data"], outside)
-    for line in describe_problems(corpus.problems):
-        say(line)
-    corpus.require_usable(config["data"]["max_bad_fraction"])
+    corpus = load_usable_corpus(config["data"], outside, say)
     require(
         corpus.splits["val"], "Training needs validation images: give val a share of data.splits."
     )

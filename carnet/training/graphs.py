@@ -14,18 +14,11 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from carnet.models.decoders.attend import VHCAttention
-from carnet.models.decoders.inject import VH, VHC, VI
-from carnet.models.decoders.transformer import Transformer
-from carnet.models.decoders.updown import UpDown
-from carnet.models.heads import GridHead, HighwayHead, PooledHead
 from carnet.models.layout import uploading_with
 from carnet.models.model import CaptionModel
 from carnet.objectives import CrossEntropy, Measures
 from carnet.types import Batch, Captions, Features, map_tensors
 
-# What these compute depends on a batch's shape alone, and never on its words.
-RECORDABLE = {PooledHead, GridHead, HighwayHead, VI, VH, VHC, VHCAttention, UpDown, Transformer}
 MAX_GRAPHS = 64
 
 
@@ -34,7 +27,8 @@ class GraphedLikelihood(nn.Module):
         super().__init__()
         self.model, self.objective = CaptionModel(None, model.head, model.decoder), objective
         self.recordable = (
-            {type(model.head), type(model.decoder)} <= RECORDABLE
+            model.decoder.follows_shape_alone
+            # A user's own component has not promised that.
             and all(type(m).__module__.startswith(("torch.", "carnet.")) for m in self.modules())
             and not list(self.buffers())  # the rehearsal would move BatchNorm's statistics
             and not objective.scheduled_sampling
@@ -96,7 +90,9 @@ class _Graph:
             with uploading_with(upload):
                 measures = functional_call(step, leaves, (self.features, captions))
             with torch.autocast("cuda", enabled=False):
-                gradients = torch.autograd.grad(measures["loss"], list(leaves.values()))
+                gradients = torch.autograd.grad(
+                    measures["loss"], list(leaves.values()), materialize_grads=True
+                )
             torch.clear_autocast_cache()  # its copies of the weights belong to this pass
             return {name: value.detach() for name, value in measures.items()}, gradients
 

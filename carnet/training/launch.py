@@ -13,12 +13,14 @@ import torch
 from torch.multiprocessing import ProcessExitedException, start_processes
 
 from carnet.config import Config
-from carnet.errors import CarnetError, Stopped, stop_on_signals
+from carnet.errors import CarnetError
 from carnet.runs import Run
+from carnet.signals import Stopped, stop_on_signals
 
 
 def train_on_devices(config: Config, run: Run) -> None:
-    from carnet.training.fit import build_trainer, fit  # see `_train_rank`
+    from carnet.training.fit import fit  # see `_train_rank`
+    from carnet.training.trainer import build_trainer
 
     trainer = build_trainer(config)
     cluster = getattr(trainer.strategy, "cluster_environment", None)

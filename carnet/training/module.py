@@ -29,6 +29,7 @@ class CaptionModule(LightningModule):
         self.model, self.start, self.data, self.history = model, start, data, data.history
         self.config, self.schedule = start.config, Schedule(start.config)
         self.captioner = Captioner([start], [model])
+        self.captioner.generator()  # refuses now a search that the final scoring could not run
         # Each epoch is judged by beam search: sampling is noisy, and consensus is slow.
         self.generator = self.captioner.generator(method="beam")
         self.validation = CaptionScores(self._score, self.generator.max_length)
@@ -140,8 +141,7 @@ class CaptionModule(LightningModule):
         )
 
     def _score(self, captions: dict[int, list[int]]) -> dict[str, float]:
-        tokenizer, vocabulary = self.captioner.tokenizer, self.captioner.vocabulary
-        texts = (tokenizer.join(vocabulary.decode(tokens)) for tokens in captions.values())
-        candidates = list(map(tokenizer.for_scoring, texts))
+        texts = map(self.captioner.text, captions.values())
+        candidates = list(map(self.captioner.tokenizer.for_scoring, texts))
         references = [self.references[index] for index in captions]
         return score_images(candidates, references).corpus() | describe(candidates)

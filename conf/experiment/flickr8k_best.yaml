@@ -1,12 +1,11 @@
 # @package _global_
 defaults:
   - flickr8k_fast
+  - override /encoder: siglip_large
   - _self_
 
 hidden_dim: 384
 lr: 0.0015
-encoder:
-  weights: google/siglip2-large-patch16-256
 decoder:
   layers: 4
   feedforward_ratio: 1

@@ -22,7 +22,6 @@ optimizer:
   weight_decay: 0.2
   average: 0.995
 search:
-  beam_size: 4
   samples: 128
 trainer:
   max_epochs: 8

@@ -1,3 +1,3 @@
 method: consensus
-beam_size: 8
+beam_size: 4
 temperature: 0.8

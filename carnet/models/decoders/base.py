@@ -21,6 +21,8 @@ State = Any  # a row per caption or beam
 class Decoder(nn.Module, ABC):
     embedding: nn.Embedding
     output: nn.Linear  # a row per token, as in the embedding
+    idle_outputs: tuple[int, ...] = ()  # columns of the logits that `step` never lets be drawn
+    follows_shape_alone = False  # the operations of `forward` never depend on a caption's words
 
     @abstractmethod
     def start(self, memory: Memory) -> tuple[Context, State]:
@@ -95,6 +97,8 @@ class WordLSTM(Decoder):
 
 class RecurrentDecoder(WordLSTM):
     """Gives `step` and `forward` to a decoder that defines `start`, and `advance` if it attends."""
+
+    follows_shape_alone = True
 
     def losses(self, memory: Memory, captions: Captions, attention: Any) -> dict[str, Tensor]:
         """Terms to add to the cross-entropy, given each token's attention [n, N]."""

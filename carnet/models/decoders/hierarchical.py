@@ -29,6 +29,8 @@ class Sentence(NamedTuple):
 
 
 class Hierarchical(WordLSTM):
+    idle_outputs = (EOS,)
+
     def __init__(
         self,
         vocabulary_size: int,

@@ -46,6 +46,8 @@ class Layer(nn.Module):
 
 
 class Transformer(Decoder):
+    follows_shape_alone = True
+
     def __init__(
         self,
         vocabulary_size: int,

@@ -1,0 +1,3 @@
+defaults: [siglip, _self_]
+
+weights: google/siglip2-large-patch16-256
