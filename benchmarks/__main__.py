@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -15,6 +16,7 @@ from benchmarks.commands import ROOT, python, results_files, training_data
 from benchmarks.work import DEVICE, Shape, Work
 from carnet.cli.process import tune_process
 from carnet.models.kernels import Linear
+from carnet.training import graphs
 
 SHAPES = {
     "small": Shape(images=8, width=256),
@@ -39,6 +41,7 @@ def seconds(piece: Work, budget: float = 2.0) -> float:
 def matrix_operations(piece: Work) -> int:
     """Counted on PyTorch's plain kernels, which the counter knows."""
     with (
+        mock.patch.object(graphs, "MAX_GRAPHS", 0),
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         FlopCounterMode(display=False) as counter,
     ):

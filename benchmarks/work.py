@@ -86,11 +86,11 @@ def _model(decoder: str, shape: Shape) -> tuple[dict[str, Any], Any, Features]:
     return config, model, raw if model.head.reads_regions else Features(raw.pooled)
 
 
-def training_step(decoder: str, shape: Shape, graphs: bool = True) -> Work:
+def training_step(decoder: str, shape: Shape) -> Work:
     config, model, raw = _model(decoder, shape)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
     objective = CrossEntropy(config["objective"]["label_smoothing"])
-    replay = GraphedLikelihood(model, objective).replay if graphs else lambda _: None
+    replay = GraphedLikelihood(model, objective).replay
     batches = caption_batches(shape)
 
     def step() -> None:

@@ -69,7 +69,10 @@ def build_model(
         config["head"].get("encoder_dim", True) or config["head"].get("name") == "grid",
         "encoder_dim=null leaves regions unprojected, which only head=grid can do.",
     )
-    head = _constructor("head", config["head"], feature_dim=feature_dim)()
+    pooled_dim = backbone.pooled_dim if backbone else feature_dim
+    if not getattr(_component("head", config["head"]), "reads_regions", True):
+        feature_dim = pooled_dim
+    head = _constructor("head", config["head"], feature_dim=feature_dim, pooled_dim=pooled_dim)()
     attention = None
     if config["attention"].get("name") != "none":
         attention = _constructor("attention", config["attention"], memory_dim=head.memory_dim)

@@ -45,7 +45,7 @@ class Preprocessing:
 class Features(NamedTuple):
     """Raw regions, from a backbone, the cache or an outside detector."""
 
-    pooled: Tensor  # [B, width]
+    pooled: Tensor  # [B, width]; narrower than a region where that joins several stages
     regions: Tensor | None = None  # [B, N, width]; not loaded when the head ignores them
     mask: Tensor | None = None  # [B, N], true for real regions; None when all are real
     boxes: Tensor | None = None  # [B, N, 4], x1 y1 x2 y2 as fractions; None for a grid

@@ -46,9 +46,16 @@ def test_joined_stages_are_the_networks_own_maps_standardised():
     *_, earlier, last = backbone.network.forward_intermediates(pixels, intermediates_only=True)
     maps = [each.flatten(2).mT for each in (F.avg_pool2d(earlier, 2), last)]
     expected = torch.cat([F.layer_norm(each, each.shape[2:]) for each in maps], 2)
-    assert_close(backbone.extract(pixels).regions, expected, atol=1e-3, rtol=1e-3)
+    features = backbone.extract(pixels)
+    assert_close(features[:2], (last.mean((2, 3)), expected), atol=1e-3, rtol=1e-3)
     with pytest.raises(CarnetError, match=r"encoder\.stages=5"):
         build_backbone(compose(*TINY_ENCODER, "encoder.stages=6")["encoder"])
+
+
+@pytest.mark.parametrize("choice", ["decoder=vHC", "head.pooled_region=true"])
+def test_heads_take_the_widths_of_joined_stages(choice, tmp_path):
+    run = train(tmp_path / "run", choice, "encoder.stages=2")
+    assert Captioner.load(run).caption(noise_picture(0)).words
 
 
 def test_bfloat16_features_are_close_but_cached_apart():

@@ -9,7 +9,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import DECODERS, ROOT, TINY, compose, noise_picture, own_data, read, train, weights
+from helpers import (
+    DECODERS,
+    EXACT,
+    ROOT,
+    TINY,
+    compose,
+    noise_picture,
+    own_data,
+    read,
+    train,
+    weights,
+)
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
@@ -102,7 +113,14 @@ def test_entries_are_listed_and_cleared(carnet, empty_cache, tmp_path):
 
 
 def test_two_runs_fill_one_cache_at_once(empty_cache, tmp_path):
-    command = [sys.executable, ROOT / "train.py", *TINY, "data.scenes=400", "trainer.max_epochs=1"]
+    command = [
+        sys.executable,
+        ROOT / "train.py",
+        *TINY,
+        *EXACT,
+        "data.scenes=400",
+        "trainer.max_epochs=1",
+    ]
     runs = [subprocess.Popen([*command, f"hydra.run.dir={tmp_path / name}"]) for name in "ab"]
     assert [run.wait(300) for run in runs] == [0, 0]
     assert sum(len(keys.read_text().split()) for keys in empty_cache.rglob("*.keys")) == 400

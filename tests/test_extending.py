@@ -13,7 +13,8 @@ from helpers import ROOT, TINY, noise_picture, read, run_script
 
 def test_the_example_decoder_trains_and_captions_from_outside_the_package(tmp_path):
     example = shutil.copytree(ROOT / "docs/example", tmp_path / "mine")
-    options = {"env": os.environ | {"PYTHONPATH": str(example)}}
+    folders = filter(None, [str(example), os.environ.get("PYTHONPATH")])
+    options = {"env": os.environ | {"PYTHONPATH": os.pathsep.join(folders)}}
     mine = ["--config-dir", example / "conf", "decoder=every_step", "hydra.run.dir=run"]
     trained = run_script("train.py", *mine, *TINY, "lr=0.03", "trainer.max_epochs=8", **options)
     assert trained.code == 0, trained.err

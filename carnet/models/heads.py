@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from carnet.errors import require
 from carnet.models.kernels import Dropout, Linear
 from carnet.types import Features, Memory
 
@@ -63,6 +64,7 @@ class GridHead(Head):
     def __init__(
         self,
         feature_dim: int,
+        pooled_dim: int,
         encoder_dim: int | None,
         standardise: bool = False,
         dropout: float = 0.0,
@@ -71,15 +73,19 @@ class GridHead(Head):
     ) -> None:
         super().__init__()
 
-        def projection() -> nn.Module:
+        def projection(width: int) -> nn.Module:
             if encoder_dim is None:
                 return nn.Identity()
             last = nn.LayerNorm(encoder_dim) if layer_norm else nn.ReLU()
-            return nn.Sequential(Linear(feature_dim, encoder_dim), last, Dropout(dropout))
+            return nn.Sequential(Linear(width, encoder_dim), last, Dropout(dropout))
 
+        require(
+            encoder_dim or not pooled_region or pooled_dim == feature_dim,
+            "head.pooled_region=true with encoder_dim=null needs encoder.stages=1.",
+        )
         self.standardise = standardise
-        self.project = projection()
-        self.project_pooled = projection() if pooled_region else None
+        self.project = projection(feature_dim)
+        self.project_pooled = projection(pooled_dim) if pooled_region else None
         self.memory_dim = encoder_dim or feature_dim
 
     def forward(self, features: Features) -> Memory:

@@ -38,7 +38,7 @@ class Backbone(nn.Module, ABC):
         swap_linear_layers(network)
         self.network: Any = network.requires_grad_(False).eval()
         self.weights = weights  # their name on the hub
-        self.feature_dim = feature_dim
+        self.feature_dim = self.pooled_dim = feature_dim  # of a region, and of the pooled vector
         self.preprocessing = preprocessing
         self.grid = grid  # pool the regions to grid x grid
         self.in_bfloat16 = bfloat16  # while frozen, on devices that have it

@@ -66,6 +66,8 @@ class TimmBackbone(Backbone):
             width = sum(stage["num_chs"] for stage in network.feature_info[-stages:])
         super().__init__(weights, network, width, preprocessing, grid)
         self.stages = stages
+        if stages > 1:
+            self.pooled_dim = network.feature_info[-1]["num_chs"]
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | ({"stages": self.stages} if self.stages > 1 else {})
@@ -85,7 +87,9 @@ class TimmBackbone(Backbone):
         else:
             maps = _FeatureMaps(self.network, self.stages)(pixels)
 
-        output = _joined(maps) if self.stages > 1 else maps[0]
+        if self.stages > 1:  # decoders that see one vector do better on the last stage alone
+            return Features(maps[-1].flatten(2).mT.mean(1), _joined(maps))
+        [output] = maps
         if output.dim() == 3:  # tokens, after the class and register tokens
             regions = output[:, getattr(self.network, "num_prefix_tokens", 0) :]
         elif output.shape[1] == self.feature_dim:  # NCHW
@@ -96,7 +100,7 @@ class TimmBackbone(Backbone):
 
 
 def _joined(maps: list[Tensor]) -> Tensor:
-    """NCHW maps on the last one's grid, each standardised, as their scales differ widely."""
+    """Regions on the last NCHW map's grid. Each part is standardised, as their scales differ."""
     side = maps[-1].shape[3]
-    pooled = [F.adaptive_avg_pool2d(each, side).movedim(1, 3) for each in maps]
-    return torch.cat([F.layer_norm(each, each.shape[3:]) for each in pooled], 3).movedim(3, 1)
+    pooled = [F.adaptive_avg_pool2d(each, side).flatten(2).mT for each in maps]
+    return torch.cat([F.layer_norm(each, each.shape[2:]) for each in pooled], 2)
