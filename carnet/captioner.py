@@ -18,6 +18,7 @@ from carnet.data.pixels import in_threads, to_pixels
 from carnet.errors import CarnetError, require
 from carnet.generation import Generator
 from carnet.models.backbones.base import Backbone
+from carnet.models.kernels import fixed_weights
 from carnet.models.model import CaptionModel
 from carnet.search.settings import SearchSettings
 from carnet.text.tokenizer import Tokenizer
@@ -144,7 +145,8 @@ class Captioner:
         require(all(found), "The model gives no caption: its weights are not finite numbers.")
         if generator.settings.reranks:
             assert isinstance(images[0], Features)
-            found = self._reranked(found, images[0].pooled, generator.settings.rerank)
+            with fixed_weights():
+                found = self._reranked(found, images[0].pooled, generator.settings.rerank)
         return [hypotheses[0] for hypotheses in found]
 
     def text(self, tokens: Sequence[int]) -> str:

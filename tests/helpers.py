@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 import hydra
 import numpy as np
+import pytest
 import torch
+from huggingface_hub import hf_hub_download
 from PIL import Image
 
 from carnet.build import build_model
@@ -58,6 +60,13 @@ def train(folder, *overrides, base=TINY):
     result = run_carnet("train", *base, *overrides, f"hydra.run.dir={folder}")
     assert result.code == 0, result.err
     return folder
+
+
+def needs(repository):
+    try:
+        hf_hub_download(repository, "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"cannot download {repository}: {error}")
 
 
 def read(path):

@@ -6,8 +6,7 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
-from helpers import TINY_ENCODER, compose, noise_picture, run_script, train, weights
-from huggingface_hub import hf_hub_download
+from helpers import TINY_ENCODER, compose, needs, noise_picture, run_script, train, weights
 from torch.testing import assert_close
 
 from carnet import Captioner, CarnetError
@@ -15,13 +14,6 @@ from carnet.build import build_backbone
 from carnet.data.pixels import to_pixels
 
 SMALL = ["data.scenes=10", "hidden_dim=16", "trainer.max_epochs=1", "search.max_length=4"]
-
-
-def needs(repository):
-    try:
-        hf_hub_download(repository, "model.safetensors")
-    except OSError as error:
-        pytest.skip(f"cannot download {repository}: {error}")
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit", "test_convnext", "test_mambaout"])
