@@ -8,7 +8,8 @@ import zipfile
 
 import numpy as np
 import pytest
-from helpers import ROOT, TINY, noise_picture, read, run_script
+from helpers import ROOT, TINY, needs, noise_picture, read, run_script
+from matplotlib import cbook
 
 
 def test_the_example_decoder_trains_and_captions_from_outside_the_package(tmp_path):
@@ -66,6 +67,11 @@ def test_the_wheel_works_away_from_the_checkout(tmp_path):
     installed("-m", "carnet", "train", *TINY, "hydra.run.dir=run")
     installed("-m", "carnet", "report", "run=run", "output=report.html")
     assert "<html" in (tmp_path.cwd() / "report.html").read_text()
+
+    needs("google/siglip2-large-patch16-256")
+    portrait = cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)  # in naval uniform
+    caption = installed("-m", "carnet", "predict", "ckpt=flickr8k", f"image={portrait}")
+    assert {"uniform", "hat", "glasses"} & set(caption.split())
 
 
 @pytest.mark.parametrize(

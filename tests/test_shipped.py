@@ -1,0 +1,20 @@
+"""The model that comes with the package. `test_extending.py` runs it from the wheel."""
+
+from carnet.checkpoint import Checkpoint, find_checkpoint
+from carnet.config import PATH_SETTINGS, place
+
+
+def test_it_is_small_names_no_folder_and_needs_no_trust():
+    path = find_checkpoint("flickr8k")
+    checkpoint = Checkpoint.load(path)
+    assert path.stat().st_size <= 20_000_000 and checkpoint.training is None
+    places = (place(checkpoint.config, key) for key in PATH_SETTINGS)
+    assert not any(group.get(name) for group, name in places)
+
+
+def test_a_data_folder_of_the_same_name_does_not_hide_it_but_a_run_does(tmp_path):
+    shipped, folder = find_checkpoint("flickr8k"), tmp_path.cwd() / "flickr8k"
+    folder.mkdir()
+    assert find_checkpoint("flickr8k") == shipped
+    (folder / "best.ckpt").touch()
+    assert find_checkpoint("flickr8k").absolute() == folder / "best.ckpt"
