@@ -123,7 +123,8 @@ def commands(folder: Path) -> None:
             *results_files(folder, images),
         )
 
-    dataset = [*training_data(folder, 2000), "trainer.max_epochs=2"]
+    # One stage gives features of the bare steps' width.
+    dataset = [*training_data(folder, 2000), "trainer.max_epochs=2", "encoder.stages=1"]
     for decoder in DECODERS[:2]:
         arguments = [*dataset, f"decoder={decoder}", "score_test=false", f"hydra.run.dir={decoder}"]
         run = python(ROOT / "train.py", *arguments, cwd=folder)
