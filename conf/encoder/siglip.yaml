@@ -4,4 +4,4 @@ pretrained: true
 size: null  # pixels; null is the weights' own
 resize: null  # the shorter side before a crop; null squashes the whole picture
 grid: null  # pool the regions to grid x grid
-bfloat16: true  # extract in bf16 where the device has it, at twice the speed
+bfloat16: true  # extract in bf16 where the device has it, which is faster
