@@ -17,18 +17,18 @@ import torch
 from PIL import Image
 
 import carnet
-from carnet.build import build_backbone, build_model
 from carnet.cli.launch import CONF, plain
-from carnet.data.cache import FeatureCache, as_features
 from carnet.data.corpus import load_corpus
+from carnet.data.features.cache import FeatureCache, as_features
 from carnet.data.pixels import CENTRE, load_pixels
-from carnet.generation import Generator
 from carnet.metrics import DocumentFrequencies
+from carnet.models.build import build_backbone, build_model
 from carnet.objectives import CrossEntropy
-from carnet.search.settings import SearchSettings
+from carnet.objectives.graphs import GraphedLikelihood
+from carnet.search.generation import Generator
+from carnet.settings.search import SearchSettings
 from carnet.text import ptb
 from carnet.tokens import EOS, FIRST_WORD, SEP
-from carnet.training.graphs import GraphedLikelihood
 from carnet.types import Batch, Captions, Features, map_tensors
 
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")

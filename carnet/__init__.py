@@ -5,14 +5,18 @@ from typing import TYPE_CHECKING
 from carnet.errors import CarnetError
 
 if TYPE_CHECKING:
-    from carnet.caption import Caption
-    from carnet.captioner import Captioner
-    from carnet.scoring import score
+    from carnet.inference.caption import Caption
+    from carnet.inference.captioner import Captioner
+    from carnet.metrics.scoring import score
 
 __version__ = "0.1.0"
 __all__ = ["Caption", "Captioner", "CarnetError", "score"]
 
-_MODULES = {"Caption": "caption", "Captioner": "captioner", "score": "scoring"}
+_MODULES = {
+    "Caption": "inference.caption",
+    "Captioner": "inference.captioner",
+    "score": "metrics.scoring",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -1,6 +1,9 @@
-"""Faults in the user's input, and the checks that raise them."""
+"""What ends a command without a traceback: a fault in the user's input, or a signal."""
 
-from collections.abc import Iterable
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 
 class CarnetError(Exception):
@@ -23,3 +26,28 @@ def require_number(key: str, value: object, kind: type, low: float, high: float)
     fits = type(value) in (int, kind) and isinstance(value, int | float) and low <= value <= high
     noun = "a whole number" if kind is int else "a number"
     require(fits, f"{key}={value} must be {noun} from {low} to {high}.")
+
+
+class Stopped(BaseException):
+    """A signal asked the process to end."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+
+
+def _stop(signal_number: int, _: object) -> None:
+    raise Stopped(signal_number)
+
+
+@contextmanager
+def stop_on_signals(handler: Callable[[int, object], None] = _stop) -> Iterator[None]:
+    """Handle Ctrl-C and SIGTERM in this block: by default, by raising `Stopped`."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    previous = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)

@@ -15,9 +15,9 @@ import torch
 from huggingface_hub import hf_hub_download
 from PIL import Image
 
-from carnet.build import build_model
 from carnet.cli import main
 from carnet.cli.launch import CONF, plain
+from carnet.models.build import build_model
 from carnet.tokens import EOS, FIRST_WORD, SEP
 from carnet.types import Features
 

@@ -10,8 +10,8 @@ from helpers import TINY_ENCODER, compose, needs, noise_picture, run_script, tra
 from torch.testing import assert_close
 
 from carnet import Captioner, CarnetError
-from carnet.build import build_backbone
 from carnet.data.pixels import to_pixels
+from carnet.models.build import build_backbone
 
 SMALL = ["data.scenes=10", "hidden_dim=16", "trainer.max_epochs=1", "search.max_length=4"]
 

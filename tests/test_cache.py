@@ -24,11 +24,11 @@ from helpers import (
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
-from carnet.build import build_backbone
 from carnet.data.batches import SearchBatches
 from carnet.data.corpus import load_corpus
+from carnet.data.features.sources import CachedSource, PixelSource
 from carnet.data.pixels import View
-from carnet.data.sources import CachedSource, PixelSource
+from carnet.models.build import build_backbone
 from carnet.training.data import CaptionData
 
 

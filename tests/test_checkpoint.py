@@ -11,7 +11,7 @@ import torch
 from helpers import noise_picture, train
 
 from carnet import Captioner, CarnetError
-from carnet.checkpoint import FORMAT_VERSION, Checkpoint
+from carnet.storage.checkpoint import FORMAT_VERSION, Checkpoint
 
 
 @pytest.fixture

@@ -11,11 +11,11 @@ import pytest
 from helpers import compose, read
 
 import carnet as api
+from carnet.analysis.bootstrap import interval, resampled
+from carnet.analysis.differences import differing_settings
 from carnet.data.corpus import load_corpus
 from carnet.metrics import ImageScores, score_images
-from carnet.report.bootstrap import interval, resampled
-from carnet.report.differences import differing_settings
-from carnet.runs import Run
+from carnet.storage.runs import Run
 
 composed = cache(lambda overrides: compose("data.scenes=40", *overrides.split()))
 

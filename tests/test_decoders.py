@@ -9,14 +9,14 @@ from helpers import DECODERS, compose, random_captions, random_features, small_m
 from PIL import Image
 from torch.testing import assert_close
 
-from carnet.build import build_model
 from carnet.data import demo
+from carnet.models.build import build_model
 from carnet.models.decoders.ensemble import Ensemble
 from carnet.objectives import CrossEntropy, token_log_probs
 from carnet.search.constraints import constraints_for
 from carnet.search.loop import search
 from carnet.search.selectors import TopK
-from carnet.search.settings import SearchSettings
+from carnet.settings.search import SearchSettings
 from carnet.text.tokenizer import Tokenizer
 from carnet.text.vocabulary import Vocabulary
 from carnet.tokens import BOS, EOS, FIRST_WORD

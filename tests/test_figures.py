@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from carnet.errors import CarnetError
-from carnet.report.figures import (
+from carnet.figures.drawing import (
     GAP,
     attention_figure,
     caption_figure,
@@ -111,7 +111,7 @@ def test_a_contact_sheet_shows_every_picture_and_is_saved_as_png(tmp_path):
 
 def test_drawing_imports_nothing_heavy():
     script = (
-        "import sys, PIL.Image, carnet.report.figures as figures;"
+        "import sys, PIL.Image, carnet.figures.drawing as figures;"
         "figures.caption_figure(PIL.Image.new('L', (1, 1)), 'a');"
         "assert not {'matplotlib', 'torch', 'hydra'} & set(sys.modules)"
     )

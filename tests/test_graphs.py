@@ -7,8 +7,8 @@ from helpers import DECODERS, random_features, small_model
 from torch.testing import assert_close
 
 from carnet.objectives import CrossEntropy
+from carnet.objectives.graphs import GraphedLikelihood
 from carnet.tokens import EOS, FIRST_WORD
-from carnet.training.graphs import GraphedLikelihood
 from carnet.types import Batch, Captions, map_tensors
 
 OBJECTIVE = CrossEntropy(label_smoothing=0.1)

@@ -3,9 +3,9 @@ import torch
 from helpers import compose, noise_picture, train, weights
 
 from carnet import Captioner
-from carnet.build import build_model
 from carnet.cli.launch import CONF
-from carnet.config import check_training
+from carnet.models.build import build_model
+from carnet.settings.config import check_training
 
 SOURCES = sorted(p.stem for p in (CONF / "experiment").glob("*.yaml") if "flickr8k" not in p.stem)
 SMALL = [

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pytest
 
-from carnet.data.region_files import open_region_files
+from carnet.data.features.region_files import open_region_files
 from carnet.errors import CarnetError
 
 WIDTH, SIZE = 8, (500, 250)

@@ -11,11 +11,11 @@ from browser import chromium_page
 from helpers import noise_picture, own_data, read, run_carnet, train
 from PIL import Image
 
-from carnet.caption import Caption
-from carnet.captioner import Captioner
-from carnet.evaluation import Evaluation, examples
-from carnet.report.cards import PHOTO_BYTES, card
-from carnet.report.replay import replayed
+from carnet.analysis.cards import PHOTO_BYTES, card
+from carnet.analysis.replay import replayed
+from carnet.inference.caption import Caption
+from carnet.inference.captioner import Captioner
+from carnet.inference.evaluation import Evaluation, examples
 from carnet.types import Preprocessing
 
 SCRIPT = "</script><script>window.ran = true</script>"

@@ -10,7 +10,7 @@ import pytest
 from helpers import EXACT, ROOT, TINY, noise_picture, own_data, train
 from kill_and_resume import assert_same_run, kill_and_resume
 
-from carnet.runs import Run
+from carnet.storage.runs import Run
 from carnet.training.module import CaptionModule
 
 STAGES = [

@@ -8,12 +8,12 @@ import torch
 from helpers import compose, random_captions, random_features, small_model
 
 from carnet.errors import CarnetError
-from carnet.generation import Generator, by_consensus
 from carnet.metrics import DocumentFrequencies, mean_cider
 from carnet.search.constraints import ban, count_sentences, penalise_trigrams
+from carnet.search.generation import Generator, by_consensus
 from carnet.search.loop import search
 from carnet.search.selectors import Sampler, TopK
-from carnet.search.settings import SearchSettings
+from carnet.settings.search import SearchSettings
 from carnet.tokens import BOS, EOS, FIRST_WORD, SEP, UNK
 from carnet.types import Hypothesis, Memory, StepOutput, select_rows
 

@@ -15,7 +15,7 @@ import pytest
 from browser import chromium_page
 from helpers import read
 
-from carnet.captioner import Captioner
+from carnet.inference.captioner import Captioner
 
 needs_gradio = pytest.mark.skipif(not importlib.util.find_spec("gradio"), reason="no gradio")
 

@@ -1,7 +1,7 @@
 """The model that comes with the package. `test_extending.py` runs it from the wheel."""
 
-from carnet.checkpoint import Checkpoint, find_checkpoint
-from carnet.config import PATH_SETTINGS, place
+from carnet.settings.config import PATH_SETTINGS, place
+from carnet.storage.checkpoint import Checkpoint, find_checkpoint
 
 
 def test_it_is_small_names_no_folder_and_needs_no_trust():

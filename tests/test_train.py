@@ -27,7 +27,7 @@ from carnet import Captioner
 from carnet.metrics import SCORE_KEYS, DocumentFrequencies
 from carnet.objectives import Reward, SelfCritical
 from carnet.search.constraints import banned_tokens, constraints_for
-from carnet.search.settings import SearchSettings
+from carnet.settings.search import SearchSettings
 from carnet.tokens import EOS, FIRST_WORD, SEP, UNK
 from carnet.types import Batch
 

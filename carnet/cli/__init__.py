@@ -5,8 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from carnet.errors import CarnetError
-from carnet.signals import Stopped, stop_on_signals
+from carnet.errors import CarnetError, Stopped, stop_on_signals
 
 VERBS = {
     "train": "train a model, or a sweep of them",

@@ -12,10 +12,10 @@ SHEET_IMAGES = 12
 
 
 def run(config: dict[str, Any]) -> None:
-    from carnet.config import check_values
     from carnet.data.corpus import load_corpus
     from carnet.data.text_statistics import text_statistics
-    from carnet.report.figures import contact_sheet, save_figure
+    from carnet.figures.drawing import contact_sheet, save_figure
+    from carnet.settings.config import check_values
 
     check_values(config)
     output = require_output(config["output"], ".json", config["data"].get("captions"))

@@ -13,10 +13,10 @@ PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 
 
 def run(config: dict[str, Any]) -> None:
-    from carnet.report.comparison import compare, require_comparable
-    from carnet.report.finished import find_runs
-    from carnet.report.formats import FORMATS, as_markdown
-    from carnet.report.plots import save_sweep_plot
+    from carnet.analysis.comparison import compare, require_comparable
+    from carnet.analysis.finished import find_runs
+    from carnet.analysis.formats import FORMATS, as_markdown
+    from carnet.analysis.plots import save_sweep_plot
 
     require_number("confidence", config["confidence"], float, 0.5, 0.999)
     require_number("resamples", config["resamples"], int, 100, 10**6)

@@ -26,7 +26,7 @@ def run(config: dict[str, Any]) -> None:
 
 def _score_files(config: dict[str, Any]) -> dict[str, Any]:
     from carnet.data.results import pair, read_predictions, read_references
-    from carnet.scoring import score_leniently, tokenised
+    from carnet.metrics.scoring import score_leniently, tokenised
 
     files = Path(config["predictions"]), Path(config["references"])
     predictions, references = read_predictions(files[0]), read_references(files[1])
@@ -38,9 +38,9 @@ def _score_files(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _score_checkpoint(config: dict[str, Any]) -> dict[str, Any]:
-    from carnet.captioner import Captioner
     from carnet.data.records import SPLITS
-    from carnet.evaluation import Evaluation
+    from carnet.inference.captioner import Captioner
+    from carnet.inference.evaluation import Evaluation
 
     split = config["split"]
     require_choice("split", split, SPLITS)

@@ -4,13 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from carnet.config import PATH_SETTINGS, place
 from carnet.errors import require
+from carnet.settings.config import PATH_SETTINGS, place
 
 
 def run(config: dict[str, Any]) -> None:
-    from carnet.checkpoint import BACKBONE, Checkpoint, find_checkpoint
-    from carnet.search.settings import SearchSettings
+    from carnet.settings.search import SearchSettings
+    from carnet.storage.checkpoint import BACKBONE, Checkpoint, find_checkpoint
 
     for flag in ("backbone", "half"):
         require(isinstance(config[flag], bool), f"{flag}={config[flag]} must be true or false.")

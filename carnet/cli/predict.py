@@ -18,7 +18,7 @@ def run(config: dict[str, Any]) -> None:
     paths = find_images(str(config["image"]))
     output = require_output(config["output"], ".json")
 
-    from carnet.captioner import Captioner
+    from carnet.inference.captioner import Captioner
 
     captioner = Captioner.load(config["ckpt"], config["device"], config["trust"] is True)
     results = []

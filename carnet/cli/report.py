@@ -9,16 +9,16 @@ from carnet.files import require_output, write_text
 
 
 def run(config: dict[str, Any]) -> None:
-    from carnet.report.finished import FinishedRun, reading_data
+    from carnet.analysis.finished import FinishedRun, reading_data
 
     require_number("max_images", config["max_images"], int, 1, 10**6)
     finished = FinishedRun.read(Path(str(config["run"])), config["split"])
     default = finished.folder / f"report_{finished.split}.html"
     output = require_output(config["output"], ".html") or default
 
-    from carnet.captioner import Captioner
-    from carnet.evaluation import Evaluation
-    from carnet.report.page import render_report
+    from carnet.analysis.page import render_report
+    from carnet.inference.captioner import Captioner
+    from carnet.inference.evaluation import Evaluation
 
     captioner = Captioner.load(finished.folder, config["device"], config["trust"] is True)
     with reading_data():

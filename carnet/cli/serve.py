@@ -11,11 +11,11 @@ def run(config: dict[str, Any]) -> None:
         importlib.util.find_spec("gradio"),
         "The demo page needs Gradio, which is an extra: pip install 'carnet[serve]'",
     )
-    from carnet.report.server import listen, private_uploads, serve
+    from carnet.serve.server import listen, private_uploads, serve
 
     with listen(config["port"]) as listener, private_uploads() as uploads:
-        from carnet.captioner import Captioner
-        from carnet.report.demo import build_page
+        from carnet.inference.captioner import Captioner
+        from carnet.serve.page import build_page
 
         captioner = Captioner.load(config["ckpt"], config["device"], config["trust"] is True)
         serve(build_page(captioner, config["search"], uploads), listener)

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from carnet.cli.launch import typed_overrides
-from carnet.config import (
+from carnet.errors import require
+from carnet.settings.config import (
     MODEL_GROUPS,
     PATH_SETTINGS,
     WIDTHS,
@@ -11,8 +12,7 @@ from carnet.config import (
     place,
     require_known_components,
 )
-from carnet.errors import require
-from carnet.runs import Run
+from carnet.storage.runs import Run
 
 # What may differ when a run resumes: where it runs, for how long, and where its files now lie.
 RESUME_SETTINGS = (
@@ -42,7 +42,7 @@ def resumed(typed: Config, run: Run) -> Config:
 
 def with_parent_model(typed: Config) -> Config:
     """The model is the parent's, but for the groups and keys that the user has named."""
-    from carnet.checkpoint import Checkpoint, find_checkpoint
+    from carnet.storage.checkpoint import Checkpoint, find_checkpoint
 
     path = find_checkpoint(typed["init_from"]).absolute()
     parent, keys = Checkpoint.load(path, typed["trust"]).config, typed_overrides()
@@ -71,7 +71,7 @@ def without_foreign_keys(config: Config) -> Config:
     """When the user replaces a preset's decoder, the preset's keys for its own are dropped."""
     keys = typed_overrides()
     if "experiment" in keys and "decoder" in keys:
-        from carnet.build import accepted_keys
+        from carnet.models.build import accepted_keys
 
         for group in ("head", "attention", "decoder"):
             own = config[group]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from carnet.report.headings import HEADINGS
+from carnet.metrics.headings import HEADINGS
 
 
 def score_table(rows: Mapping[str, Mapping[str, float]]) -> str:

@@ -9,11 +9,10 @@ from pathlib import Path
 from carnet.cli.launch import output_folder
 from carnet.cli.stored import resumed, with_absolute_paths, with_parent_model, without_foreign_keys
 from carnet.cli.tables import score_table
-from carnet.config import Config, check_training, has_outside_features, unknown_components
-from carnet.errors import CarnetError, require
+from carnet.errors import CarnetError, Stopped, require
 from carnet.files import read_json
-from carnet.runs import Run
-from carnet.signals import Stopped
+from carnet.settings.config import Config, check_training, has_outside_features, unknown_components
+from carnet.storage.runs import Run
 
 
 def run(config: Config) -> float | None:
@@ -46,7 +45,7 @@ def run(config: Config) -> float | None:
 
 def _train(config: Config, this: Run, is_new: bool, is_first_rank: bool) -> None:
     try:
-        from carnet.training.launch import train_on_devices
+        from carnet.training.ranks import train_on_devices
 
         train_on_devices(config, this)
     except Stopped:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from torch.utils.data import Dataset
 
+from carnet.data.features.sources import Source
 from carnet.data.pixels import CENTRE, View
 from carnet.data.records import Record
-from carnet.data.sources import Source
 from carnet.text.vocabulary import Vocabulary
 from carnet.types import Batch, Captions
 

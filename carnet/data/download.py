@@ -18,8 +18,8 @@ from tqdm.contrib.concurrent import thread_map
 from carnet.data.readers import call_with_config
 from carnet.data.readers.coco import coco_year
 from carnet.data.readers.flickr import FLICKR8K_CAPTIONS
+from carnet.data.readers.locating import usual_folders
 from carnet.data.readers.paragraphs import image_addresses, read_stanford_paragraphs
-from carnet.data.readers.sources import usual_folders
 from carnet.data.records import Problem, Record
 from carnet.errors import CarnetError, require
 from carnet.files import PARTIAL_SUFFIX, atomic_write, cache_root

@@ -9,7 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from carnet.search.settings import SearchSettings
+from carnet.settings.search import SearchSettings
 from carnet.tokens import BOS, EOS, FIRST_WORD, PAD, SEP, UNK
 
 Constraint = Callable[[Tensor, Tensor], None]

@@ -8,13 +8,13 @@ import torch
 from pytorch_lightning import LightningDataModule, Trainer
 from torch.utils.data import DataLoader
 
-from carnet.config import Config
 from carnet.data.batches import SearchBatches, TrainingBatches, deal, training_targets
 from carnet.data.corpus import Corpus
-from carnet.data.region_files import RegionFiles
-from carnet.data.sources import CachedSource, OutsideSource, PixelSource, Source
+from carnet.data.features.region_files import RegionFiles
+from carnet.data.features.sources import CachedSource, OutsideSource, PixelSource, Source
 from carnet.errors import require
 from carnet.models.model import CaptionModel
+from carnet.settings.config import Config
 from carnet.text.vocabulary import Vocabulary
 from carnet.training.history import History
 from carnet.training.schedule import Schedule

@@ -5,14 +5,14 @@ from typing import Any
 
 from pytorch_lightning.loggers import Logger
 
-from carnet.captioner import Captioner
-from carnet.config import Config, flatten
 from carnet.data.corpus import Corpus
-from carnet.data.region_files import RegionFiles
-from carnet.evaluation import Evaluation, collapse_warning, examples
+from carnet.data.features.region_files import RegionFiles
 from carnet.files import write_json
+from carnet.inference.captioner import Captioner
+from carnet.inference.evaluation import Evaluation, collapse_warning, examples
 from carnet.metrics import SCORE_KEYS
-from carnet.runs import Run
+from carnet.settings.config import Config, flatten
+from carnet.storage.runs import Run
 
 
 def finish(

@@ -6,13 +6,14 @@ import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import TensorBoardLogger
 
-from carnet.build import build_backbone, build_model, open_outside_features
-from carnet.checkpoint import Checkpoint, find_checkpoint, load_weights
-from carnet.config import Config
 from carnet.data.corpus import Corpus, load_usable_corpus
+from carnet.data.features.region_files import open_outside_features
 from carnet.errors import CarnetError, require
+from carnet.models.build import build_backbone, build_model
 from carnet.models.model import CaptionModel
-from carnet.runs import Run
+from carnet.settings.config import Config
+from carnet.storage.checkpoint import Checkpoint, find_checkpoint, load_weights
+from carnet.storage.runs import Run
 from carnet.text.vectors import vector_width
 from carnet.text.vocabulary import Vocabulary
 from carnet.tokens import FIRST_WORD

@@ -8,15 +8,15 @@ import torch
 from pytorch_lightning import LightningModule
 from torch import nn
 
-from carnet.captioner import Captioner
-from carnet.checkpoint import BACKBONE, Checkpoint
+from carnet.inference.captioner import Captioner
 from carnet.metrics import describe, score_images
 from carnet.models.model import CaptionModel
 from carnet.objectives import CrossEntropy, Measures, Reward, SelfCritical
+from carnet.objectives.graphs import GraphedLikelihood
 from carnet.search.constraints import banned_tokens
+from carnet.storage.checkpoint import BACKBONE, Checkpoint
 from carnet.training.averaging import WeightAverage
 from carnet.training.data import CaptionData
-from carnet.training.graphs import GraphedLikelihood
 from carnet.training.metric import CaptionScores
 from carnet.training.schedule import Schedule
 from carnet.types import Batch

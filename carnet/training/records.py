@@ -13,7 +13,7 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from carnet.errors import require
-from carnet.evaluation import examples
+from carnet.inference.evaluation import examples
 from carnet.objectives import Measures
 from carnet.training.module import CaptionModule
 

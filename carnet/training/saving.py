@@ -7,8 +7,8 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
-from carnet.runs import Run
-from carnet.signals import Stopped, stop_on_signals
+from carnet.errors import Stopped, stop_on_signals
+from carnet.storage.runs import Run
 from carnet.training.module import CaptionModule
 from carnet.training.records import FLUSH_BATCHES, Recorder
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from carnet.config import Config
+from carnet.settings.config import Config
 
 
 @dataclass(frozen=True)

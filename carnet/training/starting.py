@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from carnet.checkpoint import BACKBONE, Checkpoint, load_weights
-from carnet.config import Config
 from carnet.data.corpus import Corpus
 from carnet.errors import require
 from carnet.metrics import DocumentFrequencies
 from carnet.models.model import CaptionModel
+from carnet.settings.config import Config
+from carnet.storage.checkpoint import BACKBONE, Checkpoint, load_weights
 from carnet.text.vectors import read_vectors
 from carnet.text.vocabulary import Vocabulary
 from carnet.tokens import FIRST_WORD

@@ -11,9 +11,9 @@ from pytorch_lightning.plugins.environments import SLURMEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from carnet.config import Config
 from carnet.errors import CarnetError, require_choice
 from carnet.models.kernels import has_fast_bfloat16
+from carnet.settings.config import Config
 
 PRECISIONS = ("32", "32-true", "bf16-mixed", "16-mixed")
 # An epoch ends with one validation, of the weights that are then saved, and clipping is by norm.

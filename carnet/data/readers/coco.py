@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from carnet.data.readers.collector import Collector
-from carnet.data.readers.sources import as_id, find_file, load_json, objects_in, require_file
+from carnet.data.readers.locating import as_id, find_file, load_json, objects_in, require_file
 from carnet.data.records import Annotations
 from carnet.errors import CarnetError, require, require_choice
 

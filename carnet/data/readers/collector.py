@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from carnet.data.readers.sources import as_id, find_folder
+from carnet.data.readers.locating import as_id, find_folder
 from carnet.data.records import Annotations, Problem, Record
 from carnet.errors import CarnetError
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from carnet.data.readers.columns import ColumnNames
-from carnet.data.readers.sources import find_file, load_text, require_file
+from carnet.data.readers.locating import find_file, load_text, require_file
 from carnet.data.readers.table import collect_table
 from carnet.data.records import Annotations
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from carnet.data.readers.collector import Collector
-from carnet.data.readers.sources import as_id, find_folder, load_json, objects_in, require_file
+from carnet.data.readers.locating import as_id, find_folder, load_json, objects_in, require_file
 from carnet.data.records import SPLITS, Annotations
 from carnet.errors import require
 

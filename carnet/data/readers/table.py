@@ -9,7 +9,7 @@ from pathlib import Path
 from carnet.data.readers.collector import Collector
 from carnet.data.readers.columns import ColumnNames, Columns, find_columns
 from carnet.data.readers.delimited import IMAGE_NAME, parse_table
-from carnet.data.readers.sources import find_file, load_text, objects_in
+from carnet.data.readers.locating import find_file, load_text, objects_in
 from carnet.data.records import Annotations
 from carnet.errors import CarnetError
 from carnet.files import parse_json

@@ -11,14 +11,17 @@ from carnet.models.kernels.linear import (
     swap_linear_layers,
 )
 from carnet.models.kernels.losses import token_cross_entropy
+from carnet.models.kernels.switch import acceleration, is_accelerated
 
 __all__ = [
     "Dropout",
     "Linear",
+    "acceleration",
     "additive_scores",
     "causal_attention",
     "fixed_weights",
     "has_fast_bfloat16",
+    "is_accelerated",
     "swap_linear_layers",
     "tanh",
     "token_cross_entropy",

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from carnet.caption import Caption
 from carnet.data.pixels import window
-from carnet.report.figures import fitted
+from carnet.figures.drawing import fitted
+from carnet.inference.caption import Caption
 from carnet.text.tokenizer import SPACE
 
 PHOTO_PIXELS = 360  # the longer side

@@ -4,14 +4,12 @@ import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from carnet.config import Config, has_outside_features
-from carnet.data.region_files import RegionFiles, open_region_files
 from carnet.errors import CarnetError, require, require_choice
 from carnet.models.backbones.base import Backbone
 from carnet.models.model import CaptionModel
+from carnet.settings.config import Config, has_outside_features
 
 # Under carnet.models. They are named, not imported, so that a ResNet never loads transformers.
 COMPONENTS = {
@@ -37,13 +35,6 @@ COMPONENTS = {
         "hierarchical": "decoders.hierarchical:Hierarchical",
     },
 }
-
-
-def open_outside_features(encoder: Mapping[str, Any]) -> RegionFiles | None:
-    if not has_outside_features(encoder):
-        return None
-    require(encoder.get("root"), f"{encoder['name']} features are needed: give encoder.root=DIR.")
-    return open_region_files(encoder["name"], Path(encoder["root"]))
 
 
 def build_backbone(encoder: Mapping[str, Any]) -> Backbone | None:

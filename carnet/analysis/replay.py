@@ -6,14 +6,14 @@ from dataclasses import replace
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from carnet.caption import Caption
-from carnet.captioner import Captioner
 from carnet.data.batches import SEARCH_BATCH
 from carnet.data.records import Record
-from carnet.evaluation import Evaluation, examples
-from carnet.generation import Generator
+from carnet.inference.caption import Caption
+from carnet.inference.captioner import Captioner
+from carnet.inference.evaluation import Evaluation, examples
 from carnet.models.decoders.ensemble import Ensemble
 from carnet.models.kernels import fixed_weights
+from carnet.search.generation import Generator
 from carnet.tokens import BOS, EOS
 from carnet.types import Hypotheses, Hypothesis, Memory
 

@@ -12,15 +12,15 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from carnet.caption import Caption
-from carnet.checkpoint import BACKBONE, Checkpoint, find_checkpoint
 from carnet.data.pixels import in_threads, to_pixels
 from carnet.errors import CarnetError, require
-from carnet.generation import Generator
+from carnet.inference.caption import Caption
 from carnet.models.backbones.base import Backbone
 from carnet.models.kernels import fixed_weights
 from carnet.models.model import CaptionModel
-from carnet.search.settings import SearchSettings
+from carnet.search.generation import Generator
+from carnet.settings.search import SearchSettings
+from carnet.storage.checkpoint import BACKBONE, Checkpoint, find_checkpoint
 from carnet.text.tokenizer import Tokenizer
 from carnet.text.vocabulary import Vocabulary
 from carnet.tokens import FIRST_WORD

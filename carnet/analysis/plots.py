@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 
+from carnet.analysis.comparison import Comparison, Group
+from carnet.analysis.differences import as_typed, is_decided_by
+from carnet.analysis.finished import FinishedRun
 from carnet.errors import CarnetError
 from carnet.files import atomic_write, read_text
-from carnet.report.comparison import Comparison, Group
-from carnet.report.differences import as_typed, is_decided_by
-from carnet.report.finished import FinishedRun
-from carnet.report.headings import HEADINGS
+from carnet.metrics.headings import HEADINGS
 
 CURVE_POINTS = 300  # of the loss; each is the mean of its batches
 LOG_RANGE = 4  # values that span this factor, as doublings do, get a logarithmic axis

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from carnet.data.cache import FeatureCache, as_features
 from carnet.data.corpus import region_key
+from carnet.data.features.cache import FeatureCache, as_features
+from carnet.data.features.region_files import RegionFiles
 from carnet.data.images import open_image
 from carnet.data.pixels import View, load_pixels
 from carnet.data.records import Record
-from carnet.data.region_files import RegionFiles
 from carnet.models.backbones.base import Backbone
 from carnet.models.heads import masked_mean
 from carnet.types import Features, Preprocessing

@@ -12,7 +12,7 @@ from PIL import Image
 
 from carnet.data.images import open_image
 from carnet.data.pixels import window
-from carnet.report.figures import attention_figure, caption_figure, save_figure
+from carnet.figures.drawing import attention_figure, caption_figure, save_figure
 from carnet.types import Preprocessing
 
 FIGURE_PIXELS = 640

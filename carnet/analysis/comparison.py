@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from carnet.config import flatten, overridden
+from carnet.analysis.bootstrap import interval, resampled
+from carnet.analysis.differences import Settings, as_typed, differing_settings
+from carnet.analysis.finished import FinishedRun, reading_data
 from carnet.data.corpus import load_corpus
 from carnet.data.records import Record
 from carnet.errors import require, require_choice
 from carnet.metrics import SCORE_KEYS
-from carnet.report.bootstrap import interval, resampled
-from carnet.report.differences import Settings, as_typed, differing_settings
-from carnet.report.finished import FinishedRun, reading_data
-from carnet.report.headings import HEADINGS
+from carnet.metrics.headings import HEADINGS
+from carnet.settings.config import flatten, overridden
 
 _REASONS = {
     "fingerprint": "Their splits hold different images or captions.",

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from carnet.report.comparison import Comparison, Difference, Group
-from carnet.report.differences import ABSENT, as_typed
-from carnet.report.headings import HEADINGS
+from carnet.analysis.comparison import Comparison, Difference, Group
+from carnet.analysis.differences import ABSENT, as_typed
+from carnet.metrics.headings import HEADINGS
 
 _LATEX = {
     **{character: f"\\{character}" for character in "#$%&_{}"},

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from carnet.config import MODEL_GROUPS, WIDTHS, Config, flatten
+from carnet.settings.config import MODEL_GROUPS, WIDTHS, Config, flatten
 
 Settings = dict[str, Any]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from carnet.errors import require, require_choice, require_number
 from carnet.metrics import SCORE_KEYS
-from carnet.search.settings import MAX_LENGTH, SearchSettings
+from carnet.settings.search import MAX_LENGTH, SearchSettings
 
 Config = dict[str, Any]  # resolved: only dictionaries, lists, strings, numbers and None
 

@@ -9,18 +9,18 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from carnet.build import build_backbone, build_model
-from carnet.config import MODEL_GROUPS, Config, check_values, require_known_components
 from carnet.errors import CarnetError, require
 from carnet.files import atomic_write
 from carnet.metrics import DocumentFrequencies
 from carnet.models.backbones.base import Backbone
+from carnet.models.build import build_backbone, build_model
 from carnet.models.model import CaptionModel
+from carnet.settings.config import MODEL_GROUPS, Config, check_values, require_known_components
 from carnet.types import Preprocessing
 
 FORMAT_VERSION = 1
 BACKBONE = "backbone."
-SHIPPED = Path(__file__).parent / "shipped"
+SHIPPED = Path(__file__).parents[1] / "shipped"
 
 
 @dataclass

@@ -13,7 +13,7 @@ from carnet.models.kernels import fixed_weights
 from carnet.search.constraints import constraints_for
 from carnet.search.loop import search
 from carnet.search.selectors import Sampler, TopK
-from carnet.search.settings import SearchSettings
+from carnet.settings.search import SearchSettings
 from carnet.tokens import EOS
 from carnet.types import Hypotheses, Memory, map_tensors
 

@@ -7,22 +7,22 @@ import jinja2
 import numpy as np
 from tqdm import tqdm
 
-from carnet.config import flatten
+from carnet.analysis.cards import as_base64, card
+from carnet.analysis.differences import as_typed
+from carnet.analysis.finished import FinishedRun
+from carnet.analysis.plots import learning_curves
+from carnet.analysis.replay import replayed
 from carnet.data.corpus import Corpus
 from carnet.data.records import Record
 from carnet.errors import require
-from carnet.evaluation import Evaluation, collapse_warning
+from carnet.figures.drawing import BOXES_DRAWN
+from carnet.inference.evaluation import Evaluation, collapse_warning
 from carnet.metrics import has_bad_ending, repeated_trigrams
-from carnet.report.cards import as_base64, card
-from carnet.report.differences import as_typed
-from carnet.report.figures import BOXES_DRAWN
-from carnet.report.finished import FinishedRun
-from carnet.report.headings import HEADINGS
-from carnet.report.plots import learning_curves
-from carnet.report.replay import replayed
+from carnet.metrics.headings import HEADINGS
+from carnet.settings.config import flatten
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("carnet.report"),
+    loader=jinja2.PackageLoader("carnet.analysis"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,

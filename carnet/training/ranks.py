@@ -12,10 +12,9 @@ from contextlib import suppress
 import torch
 from torch.multiprocessing import ProcessExitedException, start_processes
 
-from carnet.config import Config
-from carnet.errors import CarnetError
-from carnet.runs import Run
-from carnet.signals import Stopped, stop_on_signals
+from carnet.errors import CarnetError, Stopped, stop_on_signals
+from carnet.settings.config import Config
+from carnet.storage.runs import Run
 
 
 def train_on_devices(config: Config, run: Run) -> None:

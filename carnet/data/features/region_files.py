@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from carnet.errors import CarnetError, require
 from carnet.files import read_text
+from carnet.settings.config import has_outside_features
 
 Size = tuple[int, int]  # width, height
 
@@ -61,6 +62,13 @@ class RegionFiles(ABC):
 
     @abstractmethod
     def _load(self, key: str, image_size: Size | None) -> Regions: ...
+
+
+def open_outside_features(encoder: Mapping[str, Any]) -> RegionFiles | None:
+    if not has_outside_features(encoder):
+        return None
+    require(encoder.get("root"), f"{encoder['name']} features are needed: give encoder.root=DIR.")
+    return open_region_files(encoder["name"], Path(encoder["root"]))
 
 
 def open_region_files(kind: str, root: Path) -> RegionFiles:

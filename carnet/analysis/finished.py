@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from carnet.config import Config
 from carnet.data.records import Record
 from carnet.data.results import pair, read_predictions
 from carnet.errors import CarnetError, require, require_choice
 from carnet.files import read_json
 from carnet.metrics import ImageScores, score_images
-from carnet.runs import Run
-from carnet.scoring import tokenised
+from carnet.metrics.scoring import tokenised
+from carnet.settings.config import Config
+from carnet.storage.runs import Run
 
 SCORED_SPLITS = ("val", "test")
 PROTOCOL_KEYS = ("fingerprint", "tokenizer", "references", "search")

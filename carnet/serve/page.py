@@ -9,9 +9,9 @@ from typing import Any
 import gradio as gr
 from PIL import Image
 
-from carnet.captioner import Captioner
 from carnet.errors import CarnetError, require
-from carnet.search.settings import METHODS, METHODS_THAT_READ
+from carnet.inference.captioner import Captioner
+from carnet.settings.search import METHODS, METHODS_THAT_READ
 
 _READERS = METHODS_THAT_READ | {"seed": METHODS_THAT_READ["temperature"]}
 _SLIDERS = {  # label, lowest, highest, step

@@ -11,21 +11,20 @@ from PIL import Image
 from tqdm import tqdm
 
 from carnet import __version__
-from carnet.build import open_outside_features
-from carnet.caption import Caption
-from carnet.captioner import Captioner
-from carnet.config import check_values, overridden
 from carnet.data.batches import SearchBatches
 from carnet.data.corpus import Corpus, load_usable_corpus
 from carnet.data.demo import object_word_accuracy
+from carnet.data.features.region_files import RegionFiles, open_outside_features
+from carnet.data.features.sources import CachedSource, OutsideSource, PixelSource, Source
 from carnet.data.pixels import CENTRE
 from carnet.data.records import Record
-from carnet.data.region_files import RegionFiles
-from carnet.data.sources import CachedSource, OutsideSource, PixelSource, Source
 from carnet.errors import CarnetError, require
-from carnet.generation import Generator
+from carnet.inference.caption import Caption
+from carnet.inference.captioner import Captioner
 from carnet.metrics import score_images
-from carnet.scoring import score_leniently, tokenised
+from carnet.metrics.scoring import score_leniently, tokenised
+from carnet.search.generation import Generator
+from carnet.settings.config import check_values, overridden
 
 LOOKING_MARGIN = 1.1  # own images must beat shuffled ones by this factor
 

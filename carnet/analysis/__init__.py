@@ -1,0 +1,1 @@
+"""Finished runs: a report on one, and a comparison of several."""

@@ -1,0 +1,1 @@
+"""Drawing captions and their attention."""

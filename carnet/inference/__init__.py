@@ -1,0 +1,1 @@
+"""Captioning with a trained model, and scoring it on a data set."""

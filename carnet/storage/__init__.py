@@ -1,0 +1,1 @@
+"""What is stored: checkpoints, their migrations, and run folders."""
