@@ -22,17 +22,20 @@ from carnet.data.corpus import load_corpus
 from carnet.data.features.cache import FeatureCache, as_features
 from carnet.data.pixels import CENTRE, load_pixels
 from carnet.metrics import DocumentFrequencies
-from carnet.models.build import build_backbone, build_model
+from carnet.models.backbones.choice import build_backbone
+from carnet.models.build import build_model
 from carnet.objectives import CrossEntropy
-from carnet.objectives.graphs import GraphedLikelihood
+from carnet.objectives.graphs import GraphedObjective
 from carnet.search.generation import Generator
-from carnet.settings.search import SearchSettings
+from carnet.settings.training import TrainSettings
 from carnet.text import ptb
-from carnet.tokens import EOS, FIRST_WORD, SEP
+from carnet.text.choice import train_tokenizer
+from carnet.text.words import SPECIAL_NAMES, WordTokenizer
 from carnet.types import Batch, Captions, Features, map_tensors
 
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 FEATURE_DIM, CAPTIONS_PER_IMAGE, SEARCH_STEPS = 2048, 5, 20
+BOS, EOS, SEP, FIRST_WORD = *WordTokenizer.special.ids[1:4], len(SPECIAL_NAMES)
 Work = Callable[[], Any]
 
 
@@ -45,18 +48,19 @@ class Shape:
     beam: int = 3
 
 
-def config_for(*overrides: str) -> dict[str, Any]:
+def settings_for(*overrides: str) -> TrainSettings:
     with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        return plain(hydra.compose("train", list(overrides)))
+        return TrainSettings.parse(plain(hydra.compose("train", list(overrides))))
 
 
 @cache
 def captions(vocabulary: int) -> list[list[list[int]]]:
     """Flickr8k's, if CARNET_TEST_DATA has it and the size fits, or else ids that resemble them."""
     if (data := os.environ.get("CARNET_TEST_DATA")) and vocabulary == Shape.vocabulary:
-        corpus = load_corpus(config_for("data=flickr8k", f"data.root='{data}/flickr8k'")["data"])
-        words = corpus.vocabulary(min_count=5)
-        images = [list(map(words.encode, image)) for image in corpus.training_sentences]
+        settings = settings_for("data=flickr8k", f"data.root='{data}/flickr8k'").data
+        corpus = load_corpus(settings)
+        words = train_tokenizer(settings, corpus.training_captions)
+        images = [list(map(words.encode, record.captions)) for record in corpus.splits["train"]]
         return [[[min(i, vocabulary - 1) for i in ids] for ids in image] for image in images]
     rng = np.random.default_rng(0)
     zipf = np.cumsum(1 / np.arange(1, vocabulary - FIRST_WORD + 1) ** 1.1)
@@ -78,10 +82,11 @@ def features(shape: Shape) -> Features:
     return Features(regions.mean(1), regions)
 
 
-def _model(decoder: str, shape: Shape) -> tuple[dict[str, Any], Any, Features]:
+def _model(decoder: str, shape: Shape) -> tuple[TrainSettings, Any, Features]:
     torch.manual_seed(0)
-    config = config_for(f"decoder={decoder}", f"hidden_dim={shape.width}")
-    model = build_model(config, None, FEATURE_DIM, shape.vocabulary).to(DEVICE)
+    config = settings_for(f"decoder={decoder}", f"hidden_dim={shape.width}")
+    words = [*SPECIAL_NAMES, *(f"w{n}" for n in range(FIRST_WORD, shape.vocabulary))]
+    model = build_model(config, None, FEATURE_DIM, WordTokenizer(words, False)).to(DEVICE)
     raw = features(shape)
     return config, model, raw if model.head.reads_regions else Features(raw.pooled)
 
@@ -89,8 +94,7 @@ def _model(decoder: str, shape: Shape) -> tuple[dict[str, Any], Any, Features]:
 def training_step(decoder: str, shape: Shape) -> Work:
     config, model, raw = _model(decoder, shape)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-    objective = CrossEntropy(config["objective"]["label_smoothing"])
-    replay = GraphedLikelihood(model, objective).replay
+    objective = GraphedObjective(CrossEntropy(**config.objective.arguments))
     batches = caption_batches(shape)
 
     def step() -> None:
@@ -98,10 +102,10 @@ def training_step(decoder: str, shape: Shape) -> Work:
         if decoder == "hierarchical":  # an image's captions as one paragraph
             streams = ([SEP if i == EOS else i for ids in own for i in ids] for own in targets)
             targets = [[[*stream[:-1], EOS]] for stream in streams]
-        batch = Batch([], raw, Captions.of(targets))
+        batch = Batch([], raw, Captions.of(targets, BOS))
         optimizer.zero_grad()
         with torch.autocast(DEVICE.type, torch.bfloat16, enabled=DEVICE.type == "cuda"):
-            measures = replay(batch) or objective(model.decoder, model.encode(raw), batch, 0)
+            measures = objective(model, batch, 0)
         measures["loss"].backward()
         optimizer.step()
 
@@ -112,8 +116,10 @@ def beam_search(decoder: str, shape: Shape) -> Work:
     """No beam may end before the last of the steps."""
     config, model, raw = _model(decoder, shape)
     lengths = {"min_length": SEARCH_STEPS - 1, "max_length": SEARCH_STEPS - 1}
-    settings = SearchSettings(**config["search"] | lengths | {"beam_size": shape.beam})
-    generator = Generator([model.eval().decoder], settings, False, DocumentFrequencies.count([]))
+    settings = config.search.updated(lengths | {"beam_size": shape.beam})
+    generator = Generator(
+        [model.eval().decoder], settings, model.tokenizer, DocumentFrequencies.count([])
+    )
     return torch.no_grad()(lambda: generator([model.encode(raw)]))
 
 
@@ -128,7 +134,7 @@ def photos(folder: Path, count: int, size: tuple[int, int]) -> list[Path]:
 
 
 def extraction(encoder: str, paths: list[Path]) -> Work:
-    backbone = build_backbone(config_for(f"encoder={encoder}")["encoder"])
+    backbone = build_backbone(settings_for(f"encoder={encoder}").encoder)
     assert backbone is not None
     backbone.to(DEVICE)
     views = [CENTRE] * len(paths)
@@ -159,9 +165,9 @@ def reading(folder: Path, images: int) -> Work:
         }
         (folder / f"coco/{part}2017").mkdir(parents=True, exist_ok=True)
         (folder / f"coco/captions_{part}2017.json").write_text(json.dumps(content))
-    config = config_for("data=coco", f"data.root='{folder}/coco'")["data"]
+    config = settings_for("data=coco", f"data.root='{folder}/coco'").data
     every_id = {str(n) for n in range(images)}
-    return lambda: load_corpus(config, outside=every_id).vocabulary(min_count=5)
+    return lambda: train_tokenizer(config, load_corpus(config, every_id).training_captions)
 
 
 def scored_text(images: int) -> tuple[list[str], list[list[str]]]:

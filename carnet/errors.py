@@ -5,6 +5,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
+# SLURM sends SIGUSR2 to a submitit job before its time runs out. Windows has no such signal.
+STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGUSR2")]
+
 
 class CarnetError(Exception):
     """A fault in the user's input. The command line prints it without a traceback."""
@@ -35,6 +38,10 @@ class Stopped(BaseException):
         super().__init__(signal_number)
         self.signal_number = signal_number
 
+    @property
+    def asks_to_requeue(self) -> bool:
+        return self.signal_number not in (signal.SIGINT, signal.SIGTERM)
+
 
 def _stop(signal_number: int, _: object) -> None:
     raise Stopped(signal_number)
@@ -42,9 +49,9 @@ def _stop(signal_number: int, _: object) -> None:
 
 @contextmanager
 def stop_on_signals(handler: Callable[[int, object], None] = _stop) -> Iterator[None]:
-    """Handle Ctrl-C and SIGTERM in this block: by default, by raising `Stopped`."""
+    """Handle `STOP_SIGNALS` in this block: by default, by raising `Stopped`."""
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    numbers = STOP_SIGNALS if is_main else ()
     previous = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield

@@ -11,8 +11,6 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 from torch import Tensor
 
-from carnet.tokens import BOS, PAD
-
 Nested = TypeVar("Nested")
 
 
@@ -72,18 +70,18 @@ class Captions:
     image: np.ndarray  # [C] each caption's image, ascending
 
     @classmethod
-    def of(cls, targets_per_image: Sequence[Sequence[Sequence[int]]]) -> Self:
+    def of(cls, targets_per_image: Sequence[Sequence[Sequence[int]]], bos: int) -> Self:
         captions = list(chain.from_iterable(targets_per_image))
         lengths = np.array([len(caption) for caption in captions])
         targets = np.fromiter(chain.from_iterable(captions), np.int64)
         inputs = np.roll(targets, 1)
-        inputs[lengths.cumsum() - lengths] = BOS
+        inputs[lengths.cumsum() - lengths] = bos
         image = np.repeat(np.arange(len(targets_per_image)), list(map(len, targets_per_image)))
         return cls(inputs, targets, lengths, image)
 
-    def padded(self, length: int) -> Self:
-        """Every caption continued to `length` with PAD, which counts in no loss."""
-        inputs, targets = np.full((2, len(self.lengths), length), PAD)
+    def padded(self, length: int, pad: int) -> Self:
+        """Every caption continued to `length` with `pad`, which counts in no loss."""
+        inputs, targets = np.full((2, len(self.lengths), length), pad)
         real = np.arange(length) < self.lengths[:, None]
         inputs[real], targets[real] = self.inputs, self.targets
         lengths = np.full_like(self.lengths, length)
@@ -100,7 +98,8 @@ class Batch(NamedTuple):
 
     indices: list[int]  # places in the split
     images: Tensor | Features  # uint8 pixels [B, H, W, 3], or raw regions
-    captions: Captions | None = None  # only for training: generation never sees references
+    captions: Captions | None = None  # for teacher forcing: generation never sees them
+    references: Sequence[Sequence[str]] = ()  # each image's captions, all of them, as written
 
 
 class StepOutput(NamedTuple):
@@ -111,6 +110,10 @@ class StepOutput(NamedTuple):
 
 class Steppable(Protocol):
     """All that search needs of a decoder."""
+
+    @property
+    def special(self) -> Any:
+        """Its tokenizer's `SpecialTokens`."""
 
     def start(self, memory: Any) -> tuple[Any, Any]: ...
 

@@ -7,6 +7,7 @@ ckpt: null
 split: test
 save_predictions: null  # a JSON file
 device: null
+accelerate: true  # false is plain PyTorch, without the oneDNN kernels
 
 # Where the checkpoint's own data now lies, if it has moved.
 data:

@@ -5,6 +5,7 @@ defaults:
 image: ???  # a file, a folder or a glob
 output: null  # a JSON file
 device: null  # null is the GPU if there is one
+accelerate: true  # false is plain PyTorch, without the oneDNN kernels
 
 hydra:
   run:

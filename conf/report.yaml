@@ -7,6 +7,7 @@ split: val  # or test
 output: null  # an HTML file; null is report_SPLIT.html in the run's folder
 max_images: 1000  # of a larger split, these are spread evenly from the lowest CIDEr to the highest
 device: null  # null is the GPU if there is one
+accelerate: true  # false is plain PyTorch, without the oneDNN kernels
 trust: false  # consent to a checkpoint's components from outside carnet
 
 # Where the run's data now lies, if it has moved.

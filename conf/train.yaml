@@ -7,8 +7,11 @@ defaults:
   - attention: none
   - decoder: vHCAttention
   - objective: cross_entropy
+  - optimizer: adamw
   - search: beam
   - trainer: default
+  - logger: tensorboard
+  - callbacks: none
   - experiment: null
 
 hidden_dim: 512
@@ -21,14 +24,6 @@ seed: 0
 monitor: val/accuracy  # chooses best.ckpt
 patience: 5  # stop after this many epochs without a better one; null never stops early
 
-optimizer:  # AdamW
-  weight_decay: 0.1
-  schedule: cosine  # or step, or constant
-  warmup_epochs: 0.5
-  step_epochs: 5
-  step_factor: 0.8
-  average: 0.0  # decay of the weights' moving average; 0 is none
-
 finetune:
   blocks: 0  # how many of the backbone's last blocks learn
   from_epoch: 1
@@ -37,6 +32,7 @@ finetune:
 augment:
   crop: false  # a random crop; needs encoder.resize
   flip: 0.0  # the chance of mirroring
+  transforms: {}  # add one with +augment.transforms.NAME._target_=module.Class
 
 captions_per_image: null  # draw this many each epoch; null is all
 word_vectors: null  # a fastText or GloVe text file
@@ -57,9 +53,10 @@ search:
   samples: 64  # that vote, in consensus
   rerank: 0.0  # the weight of SigLIP's image-text cosine, in consensus
 
-resume: null  # a run folder to continue
+resume: null  # a run's or a sweep's folder to continue
 init_from: null  # a checkpoint whose weights start a new run
 trust: false  # consent to a checkpoint's components from outside carnet
+accelerate: true  # false is plain PyTorch: no oneDNN kernels and no CUDA graphs
 checkpoint_minutes: 30  # also save within an epoch, this often
 score_test: true
 meteor: false

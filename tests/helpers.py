@@ -18,9 +18,12 @@ from PIL import Image
 from carnet.cli import main
 from carnet.cli.launch import CONF, plain
 from carnet.models.build import build_model
-from carnet.tokens import EOS, FIRST_WORD, SEP
+from carnet.settings.component import Component
+from carnet.settings.training import TrainSettings
+from carnet.text.words import SPECIAL_NAMES, WordTokenizer
 from carnet.types import Features
 
+PAD, BOS, EOS, SEP, UNK, FIRST_WORD = range(len(SPECIAL_NAMES) + 1)  # of a `WordTokenizer`
 ROOT = Path(__file__).parent.parent
 DECODERS = sorted(path.stem for path in (CONF / "decoder").glob("*.yaml"))
 
@@ -82,10 +85,23 @@ def compose(*overrides):
         return plain(hydra.compose("train", list(overrides)))
 
 
+def configured(*overrides):
+    return TrainSettings.parse(compose(*overrides))
+
+
+def data_source(name, **keys):
+    return Component("data", name, arguments=keys)
+
+
+def numbered_tokenizer(size=12, paragraphs=False):
+    return WordTokenizer([*SPECIAL_NAMES, *(f"w{n}" for n in range(FIRST_WORD, size))], paragraphs)
+
+
 def small_model(decoder, *overrides, vocabulary_size=12, feature_dim=10, width=16):
     torch.manual_seed(0)
-    config = compose(f"decoder={decoder}", f"hidden_dim={width}", *overrides)
-    return build_model(config, None, feature_dim, vocabulary_size).eval()
+    settings = configured(f"decoder={decoder}", f"hidden_dim={width}", *overrides)
+    tokenizer = numbered_tokenizer(vocabulary_size, settings.data.paragraphs)
+    return build_model(settings, None, feature_dim, tokenizer).eval()
 
 
 def random_features(images, regions=6, width=10):

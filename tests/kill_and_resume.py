@@ -5,6 +5,7 @@ python tests/kill_and_resume.py 30
 
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -30,7 +31,7 @@ PHASES = {
     "saving": "save",
     "extraction": "fill",
     "validation": "validation_step",
-    "final scoring": "finish",
+    "final scoring": "write_results",
     "training": "",
 }
 
@@ -45,14 +46,14 @@ def strike():
     stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident])
     print("STRUCK", *(frame.name for frame in stack), flush=True)
     os.kill(os.getpid(), int(number))
-prepare = fit._prepare
+prepare = fit.CaptionData
 def timed(*given):
     module = prepare(*given)
     threading.Thread(target=strike, daemon=True).start()
     global began
     began = time.monotonic()
     return module
-fit._prepare = timed
+fit.CaptionData = timed
 code = main(["train", *arguments])
 print("LASTED", time.monotonic() - began)
 sys.exit(code)
@@ -71,7 +72,9 @@ def run(folder, arguments, delay=1e6, number=signal.SIGKILL):
 
 def assert_same_run(expected, actual):
     names = [
-        sorted(p.relative_to(x) for p in x.rglob("*") if "tfevents" not in p.name)
+        sorted(
+            p.relative_to(x) for p in x.rglob("*") if not re.search("tfevents|environment", p.name)
+        )
         for x in (expected, actual)
     ]
     assert names[0] == names[1]

@@ -6,12 +6,21 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
-from helpers import TINY_ENCODER, compose, needs, noise_picture, run_script, train, weights
+from helpers import (
+    TINY_ENCODER,
+    configured,
+    needs,
+    noise_picture,
+    run_script,
+    train,
+    weights,
+)
 from torch.testing import assert_close
 
 from carnet import Captioner, CarnetError
 from carnet.data.pixels import to_pixels
-from carnet.models.build import build_backbone
+from carnet.models.backbones.choice import build_backbone
+from carnet.settings.component import Component
 
 SMALL = ["data.scenes=10", "hidden_dim=16", "trainer.max_epochs=1", "search.max_length=4"]
 
@@ -21,7 +30,7 @@ SMALL = ["data.scenes=10", "hidden_dim=16", "trainer.max_epochs=1", "search.max_
 def test_any_timm_family_gives_regions_row_by_row(name, stages):
     torch.manual_seed(0)
     encoder = {"name": "timm", "weights": name, "pretrained": False, "stages": stages}
-    backbone = build_backbone(encoder)
+    backbone = build_backbone(Component.parse(encoder, "encoder"))
     size = backbone.preprocessing.size
     pixels = torch.randint(256, (size, size, 3), dtype=torch.uint8).repeat(2, 1, 1, 1)
     pixels[1, : size // 5, -size // 5 :] = 255  # the top right corner
@@ -33,7 +42,7 @@ def test_any_timm_family_gives_regions_row_by_row(name, stages):
 
 
 def test_joined_stages_are_the_networks_own_maps_standardised():
-    backbone = build_backbone(compose(*TINY_ENCODER, "encoder.stages=2")["encoder"])
+    backbone = build_backbone(configured(*TINY_ENCODER, "encoder.stages=2").encoder)
     pixels = torch.randn(2, 64, 64, 3).permute(0, 3, 1, 2)
     *_, earlier, last = backbone.network.forward_intermediates(pixels, intermediates_only=True)
     maps = [each.flatten(2).mT for each in (F.avg_pool2d(earlier, 2), last)]
@@ -41,7 +50,7 @@ def test_joined_stages_are_the_networks_own_maps_standardised():
     features = backbone.extract(pixels)
     assert_close(features[:2], (last.mean((2, 3)), expected), atol=1e-3, rtol=1e-3)
     with pytest.raises(CarnetError, match=r"encoder\.stages=5"):
-        build_backbone(compose(*TINY_ENCODER, "encoder.stages=6")["encoder"])
+        build_backbone(configured(*TINY_ENCODER, "encoder.stages=6").encoder)
 
 
 @pytest.mark.parametrize("choice", ["decoder=vHC", "head.pooled_region=true"])
@@ -53,7 +62,7 @@ def test_heads_take_the_widths_of_joined_stages(choice, tmp_path):
 def test_bfloat16_features_are_close_but_cached_apart():
     needs("facebook/dinov2-small")
     full, reduced = (
-        build_backbone(compose("encoder=dinov2", f"encoder.bfloat16={flag}")["encoder"])
+        build_backbone(configured("encoder=dinov2", f"encoder.bfloat16={flag}").encoder)
         for flag in (False, True)
     )
     pixels = to_pixels(noise_picture(0), full.preprocessing)[None]
@@ -63,7 +72,7 @@ def test_bfloat16_features_are_close_but_cached_apart():
 
 def test_pretrained_features_are_timms_own():
     needs("timm/resnet18.a1_in1k")
-    backbone = build_backbone(compose("encoder=resnet18")["encoder"])
+    backbone = build_backbone(configured("encoder=resnet18").encoder)
     reference = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
     transform = timm.data.create_transform(
         **timm.data.resolve_data_config(model=reference) | {"crop_pct": 1}

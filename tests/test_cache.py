@@ -4,17 +4,17 @@ import base64
 import shutil
 import subprocess
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from helpers import (
     DECODERS,
     EXACT,
     ROOT,
     TINY,
-    compose,
+    configured,
     noise_picture,
     own_data,
     read,
@@ -24,12 +24,11 @@ from helpers import (
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
-from carnet.data.batches import SearchBatches
+from carnet.data.batches import plain_batch
 from carnet.data.corpus import load_corpus
-from carnet.data.features.sources import CachedSource, PixelSource
+from carnet.data.features.sources import ImageSources, PixelSource
 from carnet.data.pixels import View
-from carnet.models.build import build_backbone
-from carnet.training.data import CaptionData
+from carnet.models.backbones.choice import build_backbone
 
 
 @pytest.mark.parametrize("decoder", DECODERS)
@@ -42,9 +41,7 @@ def test_cached_training_equals_online_training(decoder, tmp_path, monkeypatch):
         "trainer.accelerator=cpu",  # a GPU pads cached batches, which changes dropout's draws
     ]
     cached = train(tmp_path / "cached", *overrides)
-    monkeypatch.setattr(
-        CaptionData, "source", lambda self, _: PixelSource(self.backbone.preprocessing)
-    )
+    monkeypatch.setattr(ImageSources, "cached", lambda self, *_, **__: self.direct())
     online = train(tmp_path / "online", *overrides)
     losses = [
         np.loadtxt(run / "train_results.csv", delimiter=",", skiprows=1) for run in (cached, online)
@@ -73,15 +70,15 @@ def test_each_image_meets_the_backbone_once_until_something_changes(backbone_cal
 def test_the_cache_serves_the_epochs_before_fine_tuning_and_none_after(
     backbone_calls, tmp_path, monkeypatch
 ):
-    sources, source = [], CaptionData.source
-
-    def recorded(self, split):
-        sources.append((self.history.epoch, type(source(self, split))))
-        return source(self, split)
-
-    monkeypatch.setattr(CaptionData, "source", recorded)
-    train(tmp_path / "run", "finetune.blocks=1", "finetune.from_epoch=3", "trainer.max_epochs=3")
-    assert set(sources) == {(1, CachedSource), (2, CachedSource), (3, PixelSource)}
+    train(
+        tmp_path / "run",
+        "finetune.blocks=1",
+        "finetune.from_epoch=3",
+        "trainer.max_epochs=3",
+        "score_test=false",
+    )
+    once = 32 + 4  # the training and validation images
+    assert 2 * once <= sum(backbone_calls) <= 2 * once + 9  # with the final scores and the figures
 
 
 def test_a_damaged_shard_is_made_again(backbone_calls, empty_cache, tmp_path):
@@ -130,14 +127,17 @@ def test_two_runs_fill_one_cache_at_once(empty_cache, tmp_path):
 
 
 def test_batches_load_in_spawned_workers():
-    config = compose(*TINY)
-    corpus, backbone = load_corpus(config["data"]), build_backbone(config["encoder"])
-    records, cached = corpus.splits["val"], CachedSource(backbone, corpus.digests, True)
-    cached.fill(backbone, records)
-    batches = torch.utils.data.ConcatDataset(
-        SearchBatches(records, source) for source in (cached, PixelSource(backbone.preprocessing))
+    settings = configured(*TINY)
+    corpus, backbone = load_corpus(settings.data), build_backbone(settings.encoder)
+    records, sources = corpus.splits["val"], ImageSources(backbone, None, corpus.digests, True)
+    read_from = partial(plain_batch, records, [*range(len(records))])
+    stored, pixels = DataLoader(
+        [sources.cached(records), sources.direct()],
+        None,
+        num_workers=1,
+        collate_fn=read_from,
+        multiprocessing_context="spawn",
     )
-    stored, pixels = DataLoader(batches, None, num_workers=1, multiprocessing_context="spawn")
     assert_close(stored.images, backbone(pixels.images))
     assert_close(
         PixelSource(backbone.preprocessing).read(records[:1], [View(flip=True)]),

@@ -11,7 +11,8 @@ import torch
 from helpers import noise_picture, train
 
 from carnet import Captioner, CarnetError
-from carnet.storage.checkpoint import FORMAT_VERSION, Checkpoint
+from carnet.storage.checkpoint import Checkpoint
+from carnet.storage.migrations import FORMAT_VERSION
 
 
 @pytest.fixture
@@ -42,7 +43,7 @@ class MakesFolder:
         (lambda c: c.update(carnet_format=FORMAT_VERSION + 1), "newer"),
         (lambda c: c.pop("carnet_format"), "not a carnet checkpoint"),
         (lambda c: c.pop("vocabulary"), "damaged"),
-        (lambda c: c["config"].pop("data"), "damaged"),
+        (lambda c: c["config"].pop("data"), "data is missing"),
         (lambda c: c["vocabulary"].pop(), "does not fit"),
         (lambda c: c["weights"].pop("decoder.output.bias"), "does not fit"),
     ],
@@ -55,7 +56,7 @@ def test_a_tampered_checkpoint_is_refused_and_runs_nothing(tampered, change, mes
 
 def test_no_environment_variable_is_read(carnet, tampered, monkeypatch):
     monkeypatch.setenv("SECRET", "hunter2")
-    data = {"name": "flickr8k", "root": "${oc.env:SECRET}"}
+    data = {"name": "flickr8k", "root": "${oc.env:SECRET}", "scenes": None}
     result = carnet("evaluate", f"ckpt={tampered(lambda c: c['config']['data'].update(data))}")
     assert "${oc.env:SECRET}" in result.err and "hunter2" not in result.err
 

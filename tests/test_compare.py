@@ -15,6 +15,8 @@ from carnet.analysis.bootstrap import interval, resampled
 from carnet.analysis.differences import differing_settings
 from carnet.data.corpus import load_corpus
 from carnet.metrics import ImageScores, score_images
+from carnet.settings.data import DataSettings
+from carnet.settings.training import TrainSettings
 from carnet.storage.runs import Run
 
 composed = cache(lambda overrides: compose("data.scenes=40", *overrides.split()))
@@ -23,7 +25,7 @@ composed = cache(lambda overrides: compose("data.scenes=40", *overrides.split())
 def write_run(folder, skill=0.5, protocol=None, **settings):
     """A finished run that copies a reference with the chance `skill`, and needs no training."""
     config = composed("data.splits=[20,80,0]") | {"seed": 0} | settings
-    corpus, rng = load_corpus(config["data"]), random.Random(config["seed"])
+    corpus, rng = load_corpus(DataSettings.parse(config["data"])), random.Random(config["seed"])
     records = corpus.splits["val"]
     captions = [r.captions[0] if rng.random() < skill else "a red star" for r in records]
     predictions = [
@@ -37,7 +39,7 @@ def write_run(folder, skill=0.5, protocol=None, **settings):
         "protocol": ours | {"search": config["search"]} | (protocol or {}),
     }
     run = Run(folder)
-    run.write_config(config)
+    run.write_settings(TrainSettings.parse(config))
     run.predictions_file("val").write_text(json.dumps(predictions))
     run.metrics_file.write_text(json.dumps(metrics))
     return folder
@@ -106,7 +108,7 @@ def test_seeds_alone_make_one_row(sweep, carnet):
         (["decoder=vH", "decoder=vHC"], ["decoder"]),
         (
             ["decoder=vH", "decoder=updown", "decoder=updown hidden_dim=64"],
-            ["decoder", "hidden_dim", "head", "attention"],
+            ["decoder", "head", "attention", "hidden_dim"],
         ),
         (
             ["decoder=vH", "decoder=vHC", "decoder=vH decoder.layers=2"],
@@ -117,7 +119,7 @@ def test_seeds_alone_make_one_row(sweep, carnet):
     ],
 )
 def test_only_settings_that_tell_runs_apart_are_shown(jobs, keys):
-    assert list(differing_settings(list(map(composed, jobs)))[0]) == keys
+    assert list(differing_settings([TrainSettings.parse(composed(job)) for job in jobs])[0]) == keys
 
 
 @pytest.mark.parametrize(
@@ -166,12 +168,12 @@ def test_refusals(override, message, sweep, carnet):
 def test_text_stays_text(carnet, tmp_path):
     texts = ["=1+1", "+a", "-a", "@a", r"$\x_{$|<b>%"]
     for job, text in enumerate(texts):
-        write_run(tmp_path / str(job), init_from=text, lr=-job)
+        write_run(tmp_path / str(job), init_from=text, lr=job)
     for name in ("t.csv", "t.md", "t.tex"):
         options = f"output={name}", "plot=p.svg", "x=init_from", "resamples=100"
         assert carnet("compare", f"runs={tmp_path}", *options).code == 0
     assert [row["init_from"] for row in rows("t.csv")] == [*(f"'{t}" for t in texts[:4]), texts[4]]
-    assert rows("t.csv")[1]["lr"] == "-1"
+    assert rows("t.csv")[1]["lr"] == "1"
     assert r"\$\\x\_{\$\|\<b\>%" in Path("t.md").read_text()
     latex = r"\$\textbackslash{}x\_\{\$\textbar{}\textless{}b\textgreater{}\%"
     assert latex in Path("t.tex").read_text()

@@ -5,21 +5,27 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from helpers import DECODERS, compose, random_captions, random_features, small_model
+from helpers import (
+    BOS,
+    DECODERS,
+    EOS,
+    FIRST_WORD,
+    configured,
+    numbered_tokenizer,
+    random_captions,
+    random_features,
+    small_model,
+)
 from PIL import Image
 from torch.testing import assert_close
 
 from carnet.data import demo
 from carnet.models.build import build_model
 from carnet.models.decoders.ensemble import Ensemble
-from carnet.objectives import CrossEntropy, token_log_probs
+from carnet.objectives.cross_entropy import CrossEntropy, token_log_probs
 from carnet.search.constraints import constraints_for
 from carnet.search.loop import search
 from carnet.search.selectors import TopK
-from carnet.settings.search import SearchSettings
-from carnet.text.tokenizer import Tokenizer
-from carnet.text.vocabulary import Vocabulary
-from carnet.tokens import BOS, EOS, FIRST_WORD
 from carnet.types import Batch, Captions, Features, select_rows
 
 VARIANTS = [
@@ -34,8 +40,8 @@ every_variant = pytest.mark.parametrize("variant", VARIANTS, ids=" ".join)
 
 
 def beam(decoder, memory, width=3, max_length=6, length_penalty=0.0):
-    settings = SearchSettings(**compose(f"search.max_length={max_length}")["search"])
-    rules = constraints_for(settings, paragraphs=False)
+    settings = configured(f"search.max_length={max_length}").search
+    rules = constraints_for(settings, numbered_tokenizer())
     return search(decoder, memory, TopK(width), *rules, length_penalty, with_attention=True)
 
 
@@ -56,7 +62,7 @@ def test_step_agrees_with_forward_in_values_and_gradients(variant):
     """For the hierarchical decoder: the flat likelihood equals the nested one."""
     model, features = small_model(*variant), random_features(4)
     captions = random_captions(4, paragraphs=True)
-    together = token_log_probs(model.decoder(model.encode(features), Captions.of(captions)))
+    together = token_log_probs(model.decoder(model.encode(features), Captions.of(captions, BOS)))
     apart = torch.cat([
         stepped(model.decoder, model.encode(select_rows(features, torch.tensor([image]))), ids)[0]
         for image, own in enumerate(captions)
@@ -74,7 +80,7 @@ def test_a_wide_beam_equals_enumeration(variant, length_penalty):
     memory = model.encode(random_features(1))
     words = range(FIRST_WORD, FIRST_WORD + 3)
     everything = [[*ids, EOS] for n in (1, 2, 3) for ids in itertools.product(words, repeat=n)]
-    captions = Captions.of([everything])
+    captions = Captions.of([everything], BOS)
     log_probs = token_log_probs(model.decoder(memory, captions)).detach().numpy()
     scores = np.bincount(captions.caption, log_probs) / captions.lengths**length_penalty
 
@@ -107,7 +113,7 @@ def test_padded_regions_change_nothing(variant):
     junk = 100 * torch.randn(3, 4, 10)
     mask = (torch.arange(10) < 6).expand(3, -1)
     padded = Features(features.pooled, torch.cat([features.regions, junk], dim=1), mask)
-    captions = Captions.of(random_captions(3))
+    captions = Captions.of(random_captions(3), BOS)
     outputs = [model.decoder(model.encode(each), captions) for each in (features, padded)]
     assert_close(*outputs, atol=1e-4, rtol=1e-4)
     found = [beam(model.decoder, model.encode(each)) for each in (features, padded)]
@@ -122,7 +128,7 @@ def test_padded_regions_change_nothing(variant):
     ],
 )
 def test_every_auxiliary_loss_has_a_gradient(variant, loss):
-    model, captions = small_model(*variant), Captions.of(random_captions(3, paragraphs=True))
+    model, captions = small_model(*variant), Captions.of(random_captions(3, paragraphs=True), BOS)
     losses = model.decoder(model.encode(random_features(3)), captions).losses
     assert list(losses) == [loss]
     losses[loss].backward()
@@ -146,23 +152,27 @@ def scenes():
     quarters = pictures.float().view(-1, 2, 112, 2, 112, 3)[:, :, 48:64, :, 48:64].mean((2, 4))
     palette = torch.tensor([*demo.COLOURS.values()]).float()
     regions = (-torch.cdist(quarters.flatten(1, 2), palette[None]) / 50).exp()
-    words = [Tokenizer().sentences(record.captions[0])[0] for record in records]
+    words = [record.captions[0].split() for record in records]
     colours = [[word for word in caption if word in demo.COLOURS] for caption in words]
-    vocabulary = Vocabulary.count(colours, 1)
-    return Features(regions.mean(1), regions), [[vocabulary.encode([own])] for own in colours]
+    vocabulary = numbered_tokenizer(FIRST_WORD).extended(map(" ".join, colours), 1)
+    return Features(regions.mean(1), regions), [
+        [vocabulary.encode(" ".join(own))] for own in colours
+    ]
 
 
 @pytest.mark.parametrize("decoder", DECODERS)
 def test_it_learns_the_demo_scenes_and_only_by_looking(decoder, scenes):
     features, captions = scenes
     torch.manual_seed(0)
-    config = compose(f"decoder={decoder}", "hidden_dim=32", "head.dropout=0", "decoder.dropout=0")
-    model = build_model(config, None, 4, FIRST_WORD + 4)
+    config = configured(
+        f"decoder={decoder}", "hidden_dim=32", "head.dropout=0", "decoder.dropout=0"
+    )
+    model = build_model(config, None, 4, numbered_tokenizer(FIRST_WORD + 4))
     optimizer = torch.optim.Adam(model.parameters(), 0.003 if decoder == "transformer" else 0.01)
-    batch = Batch([], select_rows(features, torch.arange(120)), Captions.of(captions[:120]))
+    batch = Batch([], select_rows(features, torch.arange(120)), Captions.of(captions[:120], BOS))
     for _ in range(120):
         optimizer.zero_grad()
-        CrossEntropy()(model.decoder, model.encode(batch.images), batch, 0)["loss"].backward()
+        CrossEntropy(0, 0)(model, batch, 0)["loss"].backward()
         optimizer.step()
 
     def accuracy(images):

@@ -12,7 +12,7 @@ import pytest
 from helpers import ROOT, TINY, read, run_script
 from kill_and_resume import assert_same_run
 
-from carnet.data.batches import deal
+from carnet.data.batches import split_into_batches
 from carnet.metrics import SCORE_KEYS
 
 TWO_RANKS = ["trainer=ddp", "trainer.accelerator=cpu", "trainer.devices=2"]
@@ -39,7 +39,7 @@ CaptionModule.on_validation_epoch_end = compare
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 @pytest.mark.parametrize("images", [6, 7, 32, 33, 65, 100])
 def test_every_image_is_dealt_once_and_ranks_take_as_many_steps(images, ranks):
-    hands = [deal(np.arange(images), 8, rank, ranks) for rank in range(ranks)]
+    hands = [split_into_batches(np.arange(images), 8, rank, ranks) for rank in range(ranks)]
     assert len({len(hand) for hand in hands}) == 1
     assert sorted(i for hand in hands for batch in hand for i in batch) == list(range(images))
     assert all(2 <= len(batch) <= 10 for hand in hands for batch in hand)
@@ -67,7 +67,7 @@ def test_two_ranks_sweep_and_fine_tune_with_the_single_process_scores(
         metrics = read(job / "metrics.json")  # scored by one process
         by_two_ranks = np.loadtxt(job / "validation_results.csv", delimiter=",", skiprows=1)
         alone = [metrics["val"][key] for key in SCORE_KEYS]
-        assert by_two_ranks[metrics["best_epoch"] - 1, 1:] == pytest.approx(alone)
+        assert by_two_ranks[metrics["best_epoch"] - 1, 1:-1] == pytest.approx(alone)
 
 
 def test_two_ranks_stop_together_and_resume_exactly(tmp_path):

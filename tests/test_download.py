@@ -6,6 +6,7 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from helpers import data_source
 from PIL import Image
 
 from carnet.data import download as downloads
@@ -64,13 +65,13 @@ def files_in(folder):
 def flickr8k(server, tmp_path):
     publish(server, "Flickr8k_text.zip", {"Flickr8k.token.txt": "a.jpg#0\tA dog ."})
     publish(server, "Flickr8k_Dataset.zip", {"Flicker8k_Dataset/a.jpg": "", "__MACOSX/._a": ""})
-    return {"name": "flickr8k", "root": tmp_path / "data"}
+    return data_source("flickr8k", root=tmp_path / "data")
 
 
 def test_flickr8k_is_fetched_once(server, flickr8k):
     assert download(flickr8k) == download(flickr8k) == []
     assert len(server.asked) == 2
-    assert files_in(flickr8k["root"]) == {
+    assert files_in(flickr8k.get("root")) == {
         "Flickr8k_text/Flickr8k.token.txt",
         "Flicker8k_Dataset/a.jpg",
     }
@@ -78,9 +79,9 @@ def test_flickr8k_is_fetched_once(server, flickr8k):
 
 
 def test_kaggles_layout_counts_as_present(server, flickr8k):
-    (flickr8k["root"] / "Images").mkdir(parents=True)
-    (flickr8k["root"] / "Images/a.jpg").touch()
-    (flickr8k["root"] / "captions.txt").touch()
+    (flickr8k.get("root") / "Images").mkdir(parents=True)
+    (flickr8k.get("root") / "Images/a.jpg").touch()
+    (flickr8k.get("root") / "captions.txt").touch()
     download(flickr8k)
     assert server.asked == []
 
@@ -93,7 +94,7 @@ def test_a_failed_archive_leaves_nothing_and_is_tried_again(server, flickr8k, fa
     server.cut = {name} if fault == "cut" else set()
     with pytest.raises(CarnetError, match=name):
         download(flickr8k)
-    assert files_in(flickr8k["root"]) == {"Flickr8k_text/Flickr8k.token.txt"}
+    assert files_in(flickr8k.get("root")) == {"Flickr8k_text/Flickr8k.token.txt"}
 
     server.files[name], server.cut, server.asked = whole, set(), []
     download(flickr8k)
@@ -109,7 +110,7 @@ def test_coco_leaves_existing_files_alone(server, tmp_path, year):
     root = tmp_path / "data"
     (root / "annotations").mkdir(parents=True)
     (root / "annotations/instances.json").write_text("mine")
-    download({"name": "coco", "root": root, "year": year})
+    download(data_source("coco", root=root, year=year))
     assert files_in(root) == {*members, f"train{year}/1.jpg", f"val{year}/1.jpg"}
     assert (root / "annotations/instances.json").read_text() == "mine"
 
@@ -124,7 +125,7 @@ def test_paragraph_images_are_whole_or_listed_and_resume(server, tmp_path):
     (tmp_path / "paragraphs_v1.json").write_text(json.dumps(entries))
     for split, ids in {"train": [0, 1, 2], "val": [3], "test": [4]}.items():
         (tmp_path / f"{split}_split.json").write_text(json.dumps(ids))
-    config = {"name": "stanford_paragraphs", "root": tmp_path}
+    config = data_source("stanford_paragraphs", root=tmp_path)
 
     problems = download(config)
     assert all(url in problem.message for url, problem in zip(urls[1:], problems, strict=True))
@@ -138,4 +139,4 @@ def test_paragraph_images_are_whole_or_listed_and_resume(server, tmp_path):
 
 def test_other_data_sets_cannot_be_downloaded(tmp_path):
     with pytest.raises(CarnetError, match="flickr8k, coco"):
-        download({"name": "flickr30k", "root": tmp_path})
+        download(data_source("flickr30k", root=tmp_path))

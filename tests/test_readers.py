@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from helpers import data_source
 
 from carnet.data.readers import READERS, read_annotations
 from carnet.errors import CarnetError
@@ -18,11 +19,11 @@ PIPES = (
 CAPTIONS = [('" Go " , it says .', "A sign ."), ("A dog .",), ("A cat .",)]
 
 
-def read(name, root, files, **config):
+def read(name, root, files, encoding="utf-8", **config):
     for path, content in files.items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_text(content if isinstance(content, str) else json.dumps(content))
-    return read_annotations({"name": name, "root": str(root), **config})
+    return read_annotations(data_source(name, root=str(root), **config), encoding)
 
 
 def lost(annotations):

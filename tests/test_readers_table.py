@@ -3,6 +3,7 @@ import io
 import json
 
 import pytest
+from helpers import data_source
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -29,9 +30,9 @@ def as_csv(rows, header=("image", "caption"), **dialect):
 def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("my data")
 
-    def read(content, name="captions.csv", **config):
+    def read(content, name="captions.csv", encoding="utf-8", **config):
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_annotations({"name": "table", "captions": folder / name, **config})
+        return read_annotations(data_source("table", captions=folder / name, **config), encoding)
 
     return read
 
@@ -196,7 +197,7 @@ def test_hugging_face_metadata(tmp_path):
         "7",
     ]
     (tmp_path / "metadata.jsonl").write_text("\n".join(lines))
-    annotations = read_annotations({"name": "table", "root": tmp_path})
+    annotations = read_annotations(data_source("table", root=tmp_path))
     assert captions(annotations) == {"a.jpg": ("a dog",), "b.jpg": ("a cat", "None")}
     assert annotations.records[0].path == tmp_path / "a.jpg"
     assert losses(annotations) == [(3, 1), (4, 1), (5, 1), (6, 1)]

@@ -13,6 +13,8 @@ from PIL import Image
 
 from carnet.analysis.cards import PHOTO_BYTES, card
 from carnet.analysis.replay import replayed
+from carnet.data.batches import plain_batch
+from carnet.data.corpus import load_corpus
 from carnet.inference.caption import Caption
 from carnet.inference.captioner import Captioner
 from carnet.inference.evaluation import Evaluation, examples
@@ -57,10 +59,11 @@ def test_shows_the_captions_that_were_scored(trained_run, shapes):
 
 def test_replayed_attention_is_the_searchs_own(trained_run):
     captioner = Captioner.load(trained_run, "cpu")
-    evaluation = Evaluation.load(captioner, {}, {}, {})
+    evaluation = Evaluation(captioner, load_corpus(captioner.checkpoints[0].settings.data))
     records = evaluation.corpus.splits["train"]
     generator = captioner.generator(method="sample")
-    searched = examples(captioner, generator, evaluation.sources(records), records)
+    batch = plain_batch(records, [*range(len(records))], *evaluation.sources(records))
+    searched = examples(captioner, generator, [batch.images], records, None)
     texts = {record: caption.text for record, caption in zip(records, searched, strict=True)}
     for ours, theirs in zip(replayed(evaluation, texts), searched, strict=True):
         assert ours.words == theirs.words

@@ -30,7 +30,7 @@ def signal_in(monkeypatch, hook, step):
     original = getattr(CaptionModule, hook)
 
     def interrupted(self, *arguments):
-        if self.history.step == step:
+        if self.trainer.datamodule.position.batches == step:
             os.kill(os.getpid(), signal.SIGTERM)
         return original(self, *arguments)
 

@@ -5,7 +5,18 @@ from itertools import groupby
 import numpy as np
 import pytest
 import torch
-from helpers import compose, random_captions, random_features, small_model
+from helpers import (
+    BOS,
+    EOS,
+    FIRST_WORD,
+    SEP,
+    UNK,
+    configured,
+    numbered_tokenizer,
+    random_captions,
+    random_features,
+    small_model,
+)
 
 from carnet.errors import CarnetError
 from carnet.metrics import DocumentFrequencies, mean_cider
@@ -13,18 +24,19 @@ from carnet.search.constraints import ban, count_sentences, penalise_trigrams
 from carnet.search.generation import Generator, by_consensus
 from carnet.search.loop import search
 from carnet.search.selectors import Sampler, TopK
-from carnet.settings.search import SearchSettings
-from carnet.tokens import BOS, EOS, FIRST_WORD, SEP, UNK
 from carnet.types import Hypothesis, Memory, StepOutput, select_rows
 
 A, B, C, D = range(FIRST_WORD, FIRST_WORD + 4)
-DEFAULTS = SearchSettings(**compose()["search"])
+SPECIAL = numbered_tokenizer().special
+DEFAULTS = configured().search
 FREQUENCIES = DocumentFrequencies.count(random_captions(50))
 METHODS = [{"beam_size": 1}, {"beam_size": 3}, {"method": "sample"}]
 
 
 class Chain:
     """A decoder whose next token depends on the last alone."""
+
+    special = SPECIAL
 
     def __init__(self, transitions):
         self.table = torch.zeros(D + 1, D + 1)
@@ -44,7 +56,9 @@ def blank(images=1):
 
 
 def generate(decoder, memory, paragraphs=False, **changes):
-    return Generator([decoder], DEFAULTS.updated(changes), paragraphs, FREQUENCIES)([memory])
+    return Generator(
+        [decoder], DEFAULTS.updated(changes), numbered_tokenizer(paragraphs=paragraphs), FREQUENCIES
+    )([memory])
 
 
 def sentences_of(tokens):
@@ -105,7 +119,7 @@ def test_many_samples_of_one_image_are_all_kept_and_unbiased():
 def test_the_trigram_penalty_counts_earlier_uses_within_sentences():
     history = torch.tensor([[BOS, A, B, C, A, B, C, SEP, A, B, SEP, D, A, B, D, A, B]])
     log_probs = torch.zeros(1, D + 1)
-    penalise_trigrams(1.5, log_probs, history)
+    penalise_trigrams(SPECIAL, 1.5, log_probs, history)
     assert {t: x for t, x in enumerate(log_probs[0].tolist()) if x} == {C: -3, D: -1.5}
 
 
@@ -146,14 +160,16 @@ def test_forcing_more_sentences_does_not_make_them_run_on():
     chain = Chain({BOS: {A: 1.0}, SEP: {A: 1.0}, A: {EOS: 0.8, SEP: 0.01, A: 0.19}})
     assert generate(chain, blank(), True, sentences=3)[0][0].tokens == [A, SEP, A, SEP, A]
     log_probs = chain.table[[A]].log()
-    count_sentences(0, 1, log_probs, torch.tensor([[BOS, A]]))
+    count_sentences(SPECIAL, 0, 1, log_probs, torch.tensor([[BOS, A]]))
     assert log_probs.exp()[0, [EOS, SEP]].tolist() == pytest.approx([0.81, 0])
 
 
 def test_consensus_prefers_the_caption_that_the_samples_agree_with():
     lone, common = [A, A], [[B, C, D, A], [B, C, D, B], [C, C, D, A]]
     samples = [Hypothesis(tokens, -5.0, False) for tokens in [lone, *common]]
-    [ranked] = by_consensus([[Hypothesis(lone, -0.1, False)]], [samples], FREQUENCIES)
+    [ranked] = by_consensus(
+        [[Hypothesis(lone, -0.1, False)]], [samples], numbered_tokenizer(), FREQUENCIES
+    )
     assert (ranked[0].tokens, ranked[-1].tokens) == (common[0], lone)
 
 

@@ -1,6 +1,7 @@
 """The model that comes with the package. `test_extending.py` runs it from the wheel."""
 
-from carnet.settings.config import PATH_SETTINGS, place
+from carnet.cli.stored import locate
+from carnet.settings.training import PATH_SETTINGS
 from carnet.storage.checkpoint import Checkpoint, find_checkpoint
 
 
@@ -8,7 +9,7 @@ def test_it_is_small_names_no_folder_and_needs_no_trust():
     path = find_checkpoint("flickr8k")
     checkpoint = Checkpoint.load(path)
     assert path.stat().st_size <= 20_000_000 and checkpoint.training is None
-    places = (place(checkpoint.config, key) for key in PATH_SETTINGS)
+    places = (locate(checkpoint.settings.plain(), key) for key in PATH_SETTINGS)
     assert not any(group.get(name) for group, name in places)
 
 

@@ -8,8 +8,12 @@ import pytest
 import torch
 from helpers import (
     DECODERS,
+    EOS,
+    FIRST_WORD,
+    SEP,
     TINY,
-    compose,
+    UNK,
+    configured,
     noise_picture,
     own_data,
     random_captions,
@@ -25,11 +29,10 @@ from torch.testing import assert_close
 
 from carnet import Captioner
 from carnet.metrics import SCORE_KEYS, DocumentFrequencies
-from carnet.objectives import Reward, SelfCritical
-from carnet.search.constraints import banned_tokens, constraints_for
-from carnet.settings.search import SearchSettings
-from carnet.tokens import EOS, FIRST_WORD, SEP, UNK
+from carnet.objectives import SelfCritical
 from carnet.types import Batch
+
+EVERY_STEP = "+trainer.log_every_n_steps=1"
 
 
 def table(path):
@@ -102,7 +105,7 @@ def test_the_vocabulary_has_training_words_alone_and_references_are_whole(tmp_pa
     run = train(tmp_path / "run", "data.max_caption_length=4", "search.max_length=4", base=data)
     held_out = [each for s in ("val", "test") for each in read(run / f"predictions_{s}.json")]
     numbers = {f"w{n}" for n in range(20)} - {"w" + x["file_name"][6:-4] for x in held_out}
-    assert set(Captioner.load(run).vocabulary.tokens[FIRST_WORD:]) == {*numbers, "and", "so", "on"}
+    assert set(Captioner.load(run).tokenizer.tokens[FIRST_WORD:]) == {*numbers, "and", "so", "on"}
     assert read(run / "metrics.json")["val"]["bleu1"] < 0.01  # the brevity penalty, 4 against 28
 
 
@@ -148,7 +151,7 @@ def test_no_word_is_lost_in_tokenising(tmp_path):
     run = train(
         tmp_path / "run", base=own_data(tmp_path / "data", caption=lambda *_: " ".join(words))
     )
-    assert set(Captioner.load(run).vocabulary.tokens[FIRST_WORD:]) == set(words)
+    assert set(Captioner.load(run).tokenizer.tokens[FIRST_WORD:]) == set(words)
 
 
 def test_early_stopping_waits_for_the_last_stage(tmp_path):
@@ -160,7 +163,14 @@ def test_early_stopping_waits_for_the_last_stage(tmp_path):
 
 def test_step_decay_and_warm_up(tmp_path):
     schedule = ["optimizer.schedule=step", "optimizer.step_epochs=2", "optimizer.warmup_epochs=2"]
-    run = train(tmp_path, *schedule, "lr=0.01", "trainer.max_epochs=5", "patience=null")
+    run = train(
+        tmp_path,
+        *schedule,
+        "lr=0.01",
+        "trainer.max_epochs=5",
+        "patience=null",
+        "+trainer.log_every_n_steps=4",
+    )
     rates = [event.value for event in EventAccumulator(str(run)).Reload().Scalars("train/lr")]
     assert rates == pytest.approx([0.005, 0.01, 0.008, 0.008, 0.0064])
 
@@ -188,11 +198,16 @@ def test_an_option_changes_what_is_learnt(option, tmp_path):
 def test_self_critical_training_raises_the_reward(trained_run, tmp_path):
     objective = ["objective=self_critical", "objective.from_epoch=1", "objective.lr=0.01"]
     run = train(
-        tmp_path, f"init_from={trained_run}", *objective, "trainer.max_epochs=12", "patience=null"
+        tmp_path,
+        f"init_from={trained_run}",
+        *objective,
+        "trainer.max_epochs=12",
+        "patience=null",
+        EVERY_STEP,
     )
     events = EventAccumulator(str(run)).Reload()
     rewards = [event.value for event in events.Scalars("train/reward")]
-    assert sum(rewards[-3:]) > 1.2 * sum(rewards[:3])
+    assert sum(rewards[-12:]) > 1.2 * sum(rewards[:12])
     assert len(events.Scalars("val/bad_endings")) == 12
     # A token that is never sampled gets no gradient, or its probability would drift upwards.
     before, after = (weights(x / "checkpoints/best.ckpt") for x in (trained_run, run))
@@ -201,13 +216,14 @@ def test_self_critical_training_raises_the_reward(trained_run, tmp_path):
 
 
 def test_self_critical_training_leaves_the_hierarchical_decoders_idle_output_alone():
-    model = small_model("hierarchical")
-    references = random_captions(3, paragraphs=True)
-    reward = Reward(references, DocumentFrequencies.count(references))
-    rules = constraints_for(SearchSettings(**compose("search.max_length=3")["search"]), True)
-    objective = SelfCritical(4, reward, *rules, banned_tokens(paragraphs=True))
-    batch = Batch([0, 1, 2], random_features(3))
-    objective(model.decoder, model.encode(batch.images), batch)["loss"].backward()
+    model, references = (
+        small_model("hierarchical", "data.paragraphs=true"),
+        random_captions(3, paragraphs=True),
+    )
+    search = configured("search.max_length=3").search
+    objective = SelfCritical(4, search, DocumentFrequencies.count(references))
+    texts = [list(map(model.tokenizer.decode, own)) for own in references]
+    objective(model, Batch([0, 1, 2], random_features(3), None, texts), 0)["loss"].backward()
     gradient = model.decoder.output.bias.grad
     assert gradient[EOS] == 0 and gradient[SEP] != 0
 
@@ -218,7 +234,7 @@ def test_init_from_keeps_the_parents_optimiser_and_gives_another_decoder_its_wid
 
     def child(name, override):
         run = train(tmp_path / name, f"init_from={parent}", override, base=base)
-        return Captioner.load(run).checkpoints[0].config
+        return Captioner.load(run).checkpoints[0].settings.plain()
 
     same = child("same", "optimizer.weight_decay=0.3")
     assert (same["lr"], same["optimizer"]["average"]) == (0.007, 0)
@@ -235,7 +251,7 @@ def test_init_from_takes_the_parents_structure_and_extends_its_vocabulary_by_wor
     )
     old, new = Captioner.load(parent), Captioner.load(child)
     assert (new.models[0].head.standardise, new.models[0].decoder.dropout.p) == (False, 0.2)
-    assert new.vocabulary.tokens == [*old.vocabulary.tokens, "aardvark", "zebra"]
+    assert new.tokenizer.tokens == [*old.tokenizer.tokens, "aardvark", "zebra"]
     for name, tensor in old.models[0].state_dict().items():
         kept = new.models[0].state_dict()[name]
         assert_close(kept[: len(tensor)] if tensor.dim() else kept, tensor, atol=0, rtol=0)
@@ -250,7 +266,7 @@ def test_word_vectors_set_the_embeddings(carnet, frozen, tmp_path):
     assert "cover 2 of" in result.out
     vectors.unlink()
     captioner = Captioner.load("run")
-    red = captioner.models[0].decoder.embedding.weight[captioner.vocabulary.ids["red"]].tolist()
+    red = captioner.models[0].decoder.embedding.weight[captioner.tokenizer.ids["red"]].tolist()
     assert red == pytest.approx([1, 2, 3, 4], abs=0.1)
     assert (red == [1, 2, 3, 4]) == frozen
 
@@ -301,7 +317,6 @@ def test_check_reports_what_training_would_see(carnet, tmp_path):
         ("decoder=vhc", "vHCAttention"),
         ("+decoder.depth=2", "layers"),
         ("+trainer.epochs=2", "max_epochs"),
-        ("+trainer.val_check_interval=2", "max_epochs"),
         ("decoder=vHC attention=soft", "does not attend"),
         ("attention=none", "soft, dot"),
         ("head=pooled", "needs regions"),
@@ -342,12 +357,18 @@ def test_the_schedule_spans_a_limited_epoch(tmp_path):
         "+trainer.limit_train_batches=0.5",
         "optimizer.warmup_epochs=2",
         "optimizer.schedule=constant",
+        EVERY_STEP,
         "lr=0.01",
     )
     rates = [event.value for event in EventAccumulator(str(run)).Reload().Scalars("train/lr")]
-    assert (len(table(run / "train_results.csv")), rates) == (4, pytest.approx([0.005, 0.01]))
+    assert (len(table(run / "train_results.csv")), rates) == (
+        4,
+        pytest.approx([0.0025, 0.005, 0.0075, 0.01]),
+    )
 
 
 def test_divergence_is_an_error(carnet, monkeypatch):
-    monkeypatch.setattr("carnet.objectives.token_cross_entropy", lambda x, *_: x.sum(1) * torch.nan)
+    monkeypatch.setattr(
+        "carnet.objectives.cross_entropy.token_cross_entropy", lambda x, *_: x.sum(1) * torch.nan
+    )
     assert "lower lr" in carnet("train", *TINY).err

@@ -12,7 +12,7 @@ from PIL import Image
 from carnet.data.pixels import window
 from carnet.figures.drawing import fitted
 from carnet.inference.caption import Caption
-from carnet.text.tokenizer import SPACE
+from carnet.text.words import SPACE
 
 PHOTO_PIXELS = 360  # the longer side
 PHOTO_BYTES = 15_000  # 20 kB in base64

@@ -1,7 +1,7 @@
 """Runs grouped by their settings, and how each group differs from a baseline."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,8 @@ from carnet.data.records import Record
 from carnet.errors import require, require_choice
 from carnet.metrics import SCORE_KEYS
 from carnet.metrics.headings import HEADINGS
-from carnet.settings.config import flatten, overridden
+from carnet.settings.base import flatten
+from carnet.settings.data import DataPaths, DataSettings
 
 _REASONS = {
     "fingerprint": "Their splits hold different images or captions.",
@@ -77,7 +78,7 @@ def compare(
     confidence: float,
     resamples: int,
     seed: int,
-    moved: Mapping[str, Any],
+    moved: DataPaths,
 ) -> Comparison:
     """`moved` has the `data` paths that are no longer those of the first run."""
     require_choice("score", score, SCORE_KEYS)
@@ -86,7 +87,7 @@ def compare(
     base = _find_baseline(groups, baseline)
     differences = {}
     if len(groups) > 1:
-        records = _all_records(overridden(runs[0].config["data"], moved))
+        records = _all_records(runs[0].settings.data.moved(moved))
         samples = {
             group: resampled(
                 [run.rescored(records)[1] for run in group.runs], score, resamples, seed
@@ -118,7 +119,7 @@ def require_comparable(runs: Sequence[FinishedRun], vary_search: bool) -> None:
 
 def _group_by_settings(runs: Sequence[FinishedRun]) -> list[Group]:
     groups: dict[tuple[Any, ...], Group] = {}
-    for run, settings in zip(runs, differing_settings([run.config for run in runs]), strict=True):
+    for run, settings in zip(runs, differing_settings([run.settings for run in runs]), strict=True):
         groups.setdefault(tuple(settings.values()), Group(settings, [])).runs.append(run)
     return list(groups.values())
 
@@ -148,7 +149,7 @@ class _EveryImage:
         return True
 
 
-def _all_records(data: Mapping[str, Any]) -> list[Record]:
+def _all_records(data: DataSettings) -> list[Record]:
     with reading_data():
-        corpus = load_corpus({**data, "download": False}, _EveryImage())
+        corpus = load_corpus(data, _EveryImage())
     return [record for split in corpus.splits.values() for record in split]

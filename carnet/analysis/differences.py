@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from carnet.settings.config import MODEL_GROUPS, WIDTHS, Config, flatten
+from carnet.settings.base import flatten
+from carnet.settings.model import MODEL_GROUPS
+from carnet.settings.training import WIDTHS, TrainSettings
 
 Settings = dict[str, Any]
 
@@ -18,9 +20,9 @@ _NAMES = ("_target_", "weights", "name")  # of a group's choice, the most tellin
 _SET_BY = {"head.pooled_region": "encoder"}  # keys whose default depends on another group
 
 
-def differing_settings(configs: Sequence[Config]) -> list[Settings]:
+def differing_settings(settings: Sequence[TrainSettings]) -> list[Settings]:
     """For each run, its values of the keys that differ and do not merely follow another key."""
-    runs = list(map(_settings, configs))
+    runs = list(map(_settings, settings))
     keys = dict.fromkeys(key for run in runs for key in run)
     columns = {key: [run.get(key, ABSENT) for run in runs] for key in keys}
 
@@ -55,13 +57,13 @@ def as_typed(value: Any) -> str:
     return "null" if value is None else str(value).lower() if type(value) is bool else str(value)
 
 
-def _settings(config: Config) -> Settings:
+def _settings(run: TrainSettings) -> Settings:
     """Flat and hashable, with each group's choice under the group's own name."""
-    settings = {}
+    settings, config = {}, run.plain()
     for key, value in flatten(config):
         group = key.partition(".")[0]
         if group in _GROUPS:
-            settings[group] = next(filter(None, map(config[group].get, _NAMES)), ABSENT)
+            settings[group] = next(filter(None, map(dict(config[group]).get, _NAMES)), ABSENT)
         if key not in _IGNORED:
             settings[key] = str(value) if isinstance(value, list) else value
     return settings

@@ -12,9 +12,9 @@ from carnet.data.records import Record
 from carnet.data.results import pair, read_predictions
 from carnet.errors import CarnetError, require, require_choice
 from carnet.files import read_json
-from carnet.metrics import ImageScores, score_images
-from carnet.metrics.scoring import tokenised
-from carnet.settings.config import Config
+from carnet.metrics import ImageScores
+from carnet.metrics.scoring import Scorer
+from carnet.settings.training import TrainSettings
 from carnet.storage.runs import Run
 
 SCORED_SPLITS = ("val", "test")
@@ -25,7 +25,7 @@ PROTOCOL_KEYS = ("fingerprint", "tokenizer", "references", "search")
 class FinishedRun:
     run: Run
     split: str
-    config: Config
+    settings: TrainSettings
     scores: dict[str, float]
     protocol: dict[str, Any]
     best_epoch: int
@@ -34,7 +34,7 @@ class FinishedRun:
     def read(cls, folder: Path, split: str) -> Self:
         require_choice("split", split, SCORED_SPLITS)
         run = Run(folder)
-        config = run.read_config()
+        settings = run.read_settings()
         require(run.metrics_file.is_file(), f"{folder} has not finished: it has no metrics.json.")
         metrics = read_json(run.metrics_file)
         try:
@@ -44,7 +44,7 @@ class FinishedRun:
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise CarnetError(f"{run.metrics_file} does not hold the results of a run.") from error
         require(scores, f"{folder} did not score the {split} split. Use split=val.")
-        return cls(run, split, config, scores, protocol, best_epoch)
+        return cls(run, split, settings, scores, protocol, best_epoch)
 
     @property
     def folder(self) -> Path:
@@ -56,7 +56,7 @@ class FinishedRun:
         by_id = {str(record.image_id): record for record in records}
         references = {key: record.captions for key, record in by_id.items()}
         ids, captions, groups = pair(read_predictions(file), references, (file, "the data set"))
-        scores = score_images(*tokenised(captions, groups, self.config["data"]["tokenizer"]))
+        scores = Scorer(groups, self.settings.data.tokenizer).per_image(captions)
         recomputed = scores.corpus()
         require(
             all(abs(value - self.scores.get(key, 0)) < 1e-6 for key, value in recomputed.items()),

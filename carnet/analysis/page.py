@@ -1,6 +1,6 @@
 """One self-contained page about a run: its curves, scores, faults and images."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jinja2
@@ -12,14 +12,13 @@ from carnet.analysis.differences import as_typed
 from carnet.analysis.finished import FinishedRun
 from carnet.analysis.plots import learning_curves
 from carnet.analysis.replay import replayed
-from carnet.data.corpus import Corpus
 from carnet.data.records import Record
 from carnet.errors import require
 from carnet.figures.drawing import BOXES_DRAWN
 from carnet.inference.evaluation import Evaluation, collapse_warning
 from carnet.metrics import has_bad_ending, repeated_trigrams
 from carnet.metrics.headings import HEADINGS
-from carnet.settings.config import flatten
+from carnet.settings.base import flatten
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("carnet.analysis"),
@@ -46,7 +45,7 @@ def render_report(run: FinishedRun, evaluation: Evaluation, max_images: int) -> 
     curves = learning_curves(run)
     texts, scores = run.rescored(corpus.splits[run.split])
     records, ciders = list(texts), scores.per_image["cider"]
-    faults = _faults(texts, corpus)
+    faults = _faults(texts, evaluation)
 
     shown = {records[index]: float(ciders[index]) for index in _spread_over(ciders, max_images)}
     captions = replayed(evaluation, {record: texts[record] for record in shown})
@@ -64,7 +63,7 @@ def render_report(run: FinishedRun, evaluation: Evaluation, max_images: int) -> 
     return _TEMPLATES.get_template("report.html").render(
         run=run,
         name=run.folder.resolve().name,
-        settings={key: as_typed(value) for key, value in flatten(run.config)},
+        settings={key: as_typed(value) for key, value in flatten(run.settings.plain())},
         scores={HEADINGS[key]: run.scores[key] for key in HEADINGS if key in run.scores},
         copied=np.mean([each.copied for each in faults.values()]),
         warning=collapse_warning(run.scores),
@@ -76,15 +75,13 @@ def render_report(run: FinishedRun, evaluation: Evaluation, max_images: int) -> 
     )
 
 
-def _faults(texts: Mapping[Record, str], corpus: Corpus) -> dict[Record, Faults]:
-    def key(sentences: list[list[str]]) -> Hashable:
-        return tuple(map(tuple, sentences))
-
-    seen = {key(caption) for image in corpus.training_sentences for caption in image}
+def _faults(texts: Mapping[Record, str], evaluation: Evaluation) -> dict[Record, Faults]:
+    scorer = evaluation.scorer(list(texts))
+    seen = {tuple(scorer.tokens(caption)) for caption in evaluation.corpus.training_captions}
     faults = {}
     for record, text in texts.items():
-        copied = key(corpus.tokenizer.sentences(text)) in seen
-        tokens = corpus.tokenizer.for_scoring(text)
+        tokens = scorer.tokens(text)
+        copied = tuple(tokens) in seen
         faults[record] = Faults(copied, repeated_trigrams(tokens) > 0, has_bad_ending(tokens))
     return faults
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from carnet.data.batches import SEARCH_BATCH
+from carnet.data.batches import SEARCH_BATCH, plain_batch
 from carnet.data.records import Record
 from carnet.inference.caption import Caption
 from carnet.inference.captioner import Captioner
@@ -14,7 +14,6 @@ from carnet.inference.evaluation import Evaluation, examples
 from carnet.models.decoders.ensemble import Ensemble
 from carnet.models.kernels import fixed_weights
 from carnet.search.generation import Generator
-from carnet.tokens import BOS, EOS
 from carnet.types import Hypotheses, Hypothesis, Memory
 
 
@@ -24,12 +23,12 @@ class Replay(Generator):
     def __init__(self, captioner: Captioner, texts: Sequence[str]) -> None:
         self.decoder = Ensemble([model.decoder for model in captioner.models])
         self.settings = replace(captioner.settings, rerank=0)
-        sentences = (captioner.tokenizer.sentences(text) or [[]] for text in texts)
-        self.captions = [captioner.vocabulary.encode(each)[:-1] for each in sentences]
+        self.captions = [captioner.tokenizer.encode(text)[:-1] for text in texts]
 
     def __call__(self, memories: Sequence[Memory], with_attention: bool = False) -> Hypotheses:
-        rows = [torch.tensor([BOS, *ids[:-1]]) for ids in self.captions]
-        inputs = pad_sequence(rows, padding_value=EOS).to(memories[0].pooled.device)  # [t, B]
+        bos, eos = self.decoder.special.bos, self.decoder.special.eos
+        rows = [torch.tensor([bos, *ids[:-1]]) for ids in self.captions]
+        inputs = pad_sequence(rows, padding_value=eos).to(memories[0].pooled.device)  # [t, B]
         maps = []
         with fixed_weights():
             context, state = self.decoder.start(memories)
@@ -51,4 +50,6 @@ def replayed(evaluation: Evaluation, texts: Mapping[Record, str]) -> Iterator[Ca
     sources = evaluation.sources(records)
     for start in range(0, len(records), SEARCH_BATCH):
         batch = records[start : start + SEARCH_BATCH]
-        yield from examples(captioner, Replay(captioner, [texts[r] for r in batch]), sources, batch)
+        images = [plain_batch(batch, [*range(len(batch))], source).images for source in sources]
+        replay = Replay(captioner, [texts[record] for record in batch])
+        yield from examples(captioner, replay, images, batch, evaluation.outside)

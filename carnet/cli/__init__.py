@@ -4,6 +4,8 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import chdir
+from pathlib import Path
 
 from carnet.errors import CarnetError, Stopped, stop_on_signals
 
@@ -33,7 +35,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     try:
         with stop_on_signals():
-            launch(verb, importlib.import_module(f"carnet.cli.{verb}").run, overrides)
+            run = importlib.import_module(f"carnet.cli.{verb}").run
+            folder, commands = Path.cwd(), [overrides]
+            if verb == "train":
+                from carnet.cli.sweeps import find_sweep, sweep_commands
+
+                if sweep := find_sweep(overrides):
+                    folder, commands = sweep_commands(sweep, overrides)
+            with chdir(folder):
+                for command in commands:
+                    launch(verb, run, command)
     except CarnetError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1

@@ -2,19 +2,26 @@
 
 import shutil
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from carnet.errors import CarnetError, require_choice
 from carnet.files import feature_cache_root, read_json
+from carnet.settings.base import Plain, Settings
 
 DESCRIBED = ("size", "resize", "grid", "stages", "regions", "bfloat16", "flip")
 
 
-def run(config: dict[str, Any]) -> None:
+@dataclass(frozen=True)
+class CacheSettings(Settings):
+    clear: str | None
+
+
+def run(config: Plain) -> None:
+    settings = CacheSettings.parse(config)
     root = feature_cache_root()
     entries = {about.parent.name: about.parent for about in sorted(root.glob("*/about.json"))}
-    if (chosen := config["clear"]) is not None:
+    if (chosen := settings.clear) is not None:
         require_choice("clear", chosen, [*entries, "all"])
         for name in entries if chosen == "all" else [chosen]:
             print(f"Cleared {_describe(entries[name])}")

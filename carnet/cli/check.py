@@ -2,25 +2,33 @@
 
 import random
 import sys
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, dataclass
 
 from carnet.cli.launch import output_folder
 from carnet.files import require_output, write_json
+from carnet.settings.base import Plain, Settings
+from carnet.settings.data import DataSettings
+from carnet.settings.values import Seed
 
 SHEET_IMAGES = 12
 
 
-def run(config: dict[str, Any]) -> None:
+@dataclass(frozen=True)
+class CheckSettings(Settings):
+    data: DataSettings
+    output: str | None
+    seed: Seed
+
+
+def run(config: Plain) -> None:
+    settings = CheckSettings.parse(config)
     from carnet.data.corpus import load_corpus
     from carnet.data.text_statistics import text_statistics
     from carnet.figures.drawing import contact_sheet, save_figure
-    from carnet.settings.config import check_values
 
-    check_values(config)
-    output = require_output(config["output"], ".json", config["data"].get("captions"))
-    corpus = load_corpus(config["data"])
-    summary = corpus.counts() | text_statistics(corpus, config["data"])
+    output = require_output(settings.output, ".json", settings.data.source.get("captions"))
+    corpus = load_corpus(settings.data)
+    summary = corpus.counts() | text_statistics(corpus, settings.data)
     for problem in corpus.problems:
         print(problem)
     for name, value in summary.items():
@@ -32,8 +40,8 @@ def run(config: dict[str, Any]) -> None:
         write_json(output, summary | {"problems": problems})
 
     records = [record for split in corpus.splits.values() for record in split]
-    sample = random.Random(config["seed"]).sample(records, min(SHEET_IMAGES, len(records)))
+    sample = random.Random(settings.seed).sample(records, min(SHEET_IMAGES, len(records)))
     sheet = contact_sheet([each.path for each in sample], [each.captions[:5] for each in sample])
     save_figure(sheet, output_folder() / "samples.png")
     print(f"Saved samples.png in {output_folder()}", file=sys.stderr)
-    corpus.require_usable(config["data"]["max_bad_fraction"])
+    corpus.require_usable(settings.data.max_bad_fraction)

@@ -1,61 +1,85 @@
 """`carnet evaluate`"""
 
 import sys
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from carnet.cli.launch import typed_overrides
+from carnet.cli.loading import LoadSettings
 from carnet.cli.tables import score_table
-from carnet.errors import require, require_choice
+from carnet.errors import require
 from carnet.files import require_output, write_json
+from carnet.settings.base import Plain
+from carnet.settings.data import DataPaths, DataSettings
+from carnet.settings.model import FeaturePaths
 
 
-def run(config: dict[str, Any]) -> None:
-    from_files = config["predictions"] and config["references"] and not config["ckpt"]
+@dataclass(frozen=True)
+class EvaluateSettings(LoadSettings):
+    ckpt: str | list[str] | None
+    split: Literal["train", "val", "test"]
+    save_predictions: str | None
+    search: Plain
+    data: Plain  # a whole data set, or only the paths of one that has moved
+    encoder: FeaturePaths
+    predictions: str | None
+    references: str | None
+    tokenizer: Literal["words", "characters"]
+    output: str | None
+    meteor: bool
+
+
+def run(config: Plain) -> None:
+    settings = EvaluateSettings.parse(config)
+    from_files = settings.predictions and settings.references and not settings.ckpt
     require(
-        from_files or (config["ckpt"] and not config["predictions"] and not config["references"]),
+        from_files or (settings.ckpt and not settings.predictions and not settings.references),
         "Give either ckpt=CKPT, or predictions=FILE and references=FILE.",
     )
-    output = require_output(config["output"], ".json", config["predictions"], config["references"])
-    scores = _score_files(config) if from_files else _score_checkpoint(config)
-    print(score_table({"" if from_files else config["split"]: scores}))
+    output = require_output(settings.output, ".json", settings.predictions, settings.references)
+    if from_files:
+        scores = _score_files(settings)
+    else:
+        with settings.loaded(settings.ckpt) as captioner:
+            scores = _score_checkpoint(settings, captioner)
+    print(score_table({"" if from_files else settings.split: scores}))
     if output:
         write_json(output, scores)
-    require("meteor" in scores or not config["meteor"], "METEOR could not be computed.")
+    require("meteor" in scores or not settings.meteor, "METEOR could not be computed.")
 
 
-def _score_files(config: dict[str, Any]) -> dict[str, Any]:
-    from carnet.data.results import pair, read_predictions, read_references
-    from carnet.metrics.scoring import score_leniently, tokenised
+def _score_files(settings: EvaluateSettings) -> dict[str, Any]:
+    from carnet.data.results import pair_files
+    from carnet.metrics.scoring import Scorer
 
-    files = Path(config["predictions"]), Path(config["references"])
-    predictions, references = read_predictions(files[0]), read_references(files[1])
-    _, captions, groups = pair(predictions, references, files)
-    if len(captions) < len(references):
-        note = f"Scoring {len(captions):,} of the {len(references):,} images that have references."
+    captions, groups, notes = pair_files(
+        Path(str(settings.predictions)), Path(str(settings.references))
+    )
+    for note in notes:
         print(note, file=sys.stderr)
-    return score_leniently(*tokenised(captions, groups, config["tokenizer"]), config["meteor"])
+    return Scorer(groups, settings.tokenizer).summary(captions, settings.meteor)
 
 
-def _score_checkpoint(config: dict[str, Any]) -> dict[str, Any]:
-    from carnet.data.records import SPLITS
-    from carnet.inference.captioner import Captioner
+def _score_checkpoint(settings: EvaluateSettings, captioner: Any) -> dict[str, Any]:
     from carnet.inference.evaluation import Evaluation
 
-    split = config["split"]
-    require_choice("split", split, SPLITS)
-    predictions_file = require_output(config["save_predictions"], ".json")
-    captioner = Captioner.load(config["ckpt"], config["device"], config["trust"] is True)
-    captioner.generator(**config["search"])  # refuses bad settings before the data is read
-    trained = captioner.checkpoints[0].config["data"]
-    if config["data"].get("name") == trained["name"]:
-        # Drawn in another way, the held-out splits would have training images in them.
-        for key in ("splits", "split_seed", "paragraphs", "join_captions"):
-            if f"data.{key}" not in typed_overrides():
-                config["data"][key] = trained[key]
-    evaluation = Evaluation.load(captioner, config["data"], config["encoder"], config["search"])
+    split = settings.split
+    predictions_file = require_output(settings.save_predictions, ".json")
+    captioner.generator(**settings.search)  # refuses bad settings before the data is read
+    data = trained = captioner.checkpoints[0].settings.data
+    if "name" in settings.data:
+        data = DataSettings.parse(settings.data)
+        if data.name == trained.name:
+            # Drawn in another way, the held-out splits would have training images in them.
+            keys = ("splits", "split_seed", "paragraphs", "join_captions")
+            kept = [key for key in keys if f"data.{key}" not in typed_overrides()]
+            data = replace(data, **{key: getattr(trained, key) for key in kept})
+    else:
+        data = trained.moved(DataPaths.parse(settings.data))
+    evaluation = Evaluation.load(captioner, data, settings.encoder, settings.search)
     require(
-        "name" in config["data"] or evaluation.is_unchanged(split),
+        "name" in settings.data or evaluation.is_unchanged(split),
         f"The {split} split is not the one that this checkpoint was trained beside. To score it "
         f"anyway, name the data: data={evaluation.corpus.name}, with its paths.",
     )
@@ -66,5 +90,5 @@ def _score_checkpoint(config: dict[str, Any]) -> dict[str, Any]:
     captions = evaluation.captions(split)
     if predictions_file:
         write_json(predictions_file, evaluation.predictions(split, captions))
-    scores = evaluation.scores(split, captions, config["meteor"])
+    scores = evaluation.scores(split, captions, settings.meteor)
     return {**scores, "split": split, "protocol": evaluation.protocol()}

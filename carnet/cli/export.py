@@ -1,37 +1,52 @@
 """`carnet export`"""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
+from carnet.cli.stored import locate
 from carnet.errors import require
-from carnet.settings.config import PATH_SETTINGS, place
+from carnet.settings.base import Plain, Settings
+from carnet.settings.training import PATH_SETTINGS, TrainSettings
 
 
-def run(config: dict[str, Any]) -> None:
-    from carnet.settings.search import SearchSettings
-    from carnet.storage.checkpoint import BACKBONE, Checkpoint, find_checkpoint
+@dataclass(frozen=True)
+class ExportSettings(Settings):
+    ckpt: str
+    output: str
+    backbone: bool  # include it, so that the file works offline
+    half: bool  # store the head and decoder in half precision
+    search: Plain
+    trust: bool
 
-    for flag in ("backbone", "half"):
-        require(isinstance(config[flag], bool), f"{flag}={config[flag]} must be true or false.")
-    source, output = find_checkpoint(str(config["ckpt"])), Path(config["output"])
+
+def run(config: Plain) -> None:
+    settings = ExportSettings.parse(config)
+    from carnet.storage.checkpoint import Checkpoint, find_checkpoint
+    from carnet.storage.encoder import BACKBONE, to_stored_names
+
+    source, output = find_checkpoint(settings.ckpt), Path(settings.output)
     require(not output.exists(), f"{output} exists already. Choose another output.")
-    checkpoint = replace(Checkpoint.load(source, config["trust"] is True), training=None)
-    stored = checkpoint.config
-    stored["search"] = vars(SearchSettings(**stored["search"]).updated(config["search"]))
-    for key in (*PATH_SETTINGS, "init_from"):  # the file is for others: it names no folder of ours
-        settings, name = place(stored, key)
-        if name in settings:
-            settings[name] = None
-
-    if config["half"]:
+    checkpoint = replace(Checkpoint.load(source, settings.trust), training=None)
+    search = checkpoint.settings.search.updated(settings.search)
+    if settings.half:
         checkpoint.weights = {
             name: x.half() if x.is_floating_point() and not name.startswith(BACKBONE) else x
             for name, x in checkpoint.weights.items()
         }
-    if config["backbone"] and (backbone := checkpoint.model().backbone):
-        require(not stored["search"]["rerank"], "Reranking needs a download: add search.rerank=0.")
-        checkpoint.weights |= backbone.state_dict(prefix=BACKBONE)
-        checkpoint.architecture = backbone.architecture()
+    if settings.backbone and (backbone := checkpoint.model().backbone):
+        require(not search.rerank, "Reranking needs a download: add search.rerank=0.")
+        checkpoint.weights |= to_stored_names(backbone, backbone.state_dict(prefix=BACKBONE))
+        checkpoint.encoder = replace(checkpoint.encoder, architecture=backbone.architecture())
+    checkpoint.settings = _for_others(replace(checkpoint.settings, search=search))
     checkpoint.save(output)
     print(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB)")
+
+
+def _for_others(settings: TrainSettings) -> TrainSettings:
+    """Without our folders, and without the accounts and addresses that loggers name."""
+    config = replace(settings, logger={}, callbacks={}, resume=None, init_from=None).plain()
+    for key in PATH_SETTINGS:
+        group, name = locate(config, key)
+        if name in group:
+            group[name] = None
+    return TrainSettings.parse(config)

@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -25,6 +26,12 @@ Verb = Callable[[dict[str, Any]], Any]  # from a plain config
 _PACKAGE = Path(__file__).absolute().parent.parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
+# Hydra composes its plugins' settings before ours, so `conf/` cannot hold these.
+PLUGIN_DEFAULTS = {
+    "hydra/launcher=submitit_slurm": "hydra.launcher.max_num_timeout=100",  # requeue this often
+    "hydra/sweeper=optuna": "hydra.sweeper.direction='${direction:${monitor}}'",
+}
+
 
 class _Refusal(BaseException):
     """Takes a `CarnetError` past Hydra, which adds a line of its own to every `Exception`."""
@@ -34,7 +41,16 @@ def launch(name: str, verb: Verb, arguments: Sequence[str]) -> None:
     def job(config: DictConfig) -> Any:
         return _run_job(verb, config)
 
-    saved_argv, sys.argv = sys.argv, [f"carnet {name}", *quote_paths(arguments)]
+    _register_resolvers()
+    typed = {each.partition("=")[0].lstrip("+") for each in arguments}
+    for choice, default in PLUGIN_DEFAULTS.items():
+        if choice in arguments and default.partition("=")[0] not in typed:
+            place = arguments.index(choice)
+            arguments = [*arguments[:place], default, *arguments[place:]]
+    saved_argv, sys.argv = (
+        sys.argv,
+        [f"carnet {name}", *quote_paths(list(map(_overriding, arguments)))],
+    )
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, and are not printed by Hydra
     try:
         hydra.main(str(CONF), name, version_base="1.3")(job)()
@@ -51,8 +67,7 @@ def launch(name: str, verb: Verb, arguments: Sequence[str]) -> None:
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
-    OmegaConf.register_new_resolver("vector_width", _vector_width, replace=True)
-    OmegaConf.register_new_resolver("is_one_of", lambda x, *choices: x in choices, replace=True)
+    _register_resolvers()
     try:
         resolved = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except MissingMandatoryValue as error:
@@ -64,6 +79,19 @@ def plain(config: DictConfig) -> dict[str, Any]:
 
 def output_folder() -> Path:
     return Path(HydraConfig.get().runtime.output_dir)
+
+
+def sweep_folder() -> Path | None:
+    hydra_config = HydraConfig.get()
+    return (
+        Path(hydra_config.sweep.dir).absolute() if hydra_config.mode is RunMode.MULTIRUN else None
+    )
+
+
+def command_line() -> str:
+    """A command that runs this job alone, also where it is one of a sweep's."""
+    hydra_config = HydraConfig.get()
+    return shlex.join(["carnet", str(hydra_config.job.config_name), *hydra_config.overrides.task])
 
 
 def typed_overrides() -> dict[str, str]:
@@ -88,6 +116,24 @@ def _run_job(verb: Verb, config: DictConfig) -> Any:
                 if folder != Path.cwd():
                     folder.rmdir()
                     folder.parent.rmdir()
+
+
+def _overriding(argument: str) -> str:
+    """Hydra refuses `+key=` for a key that exists. Unknown keys are refused later, by name."""
+    key = argument.partition("=")[0].removeprefix("+")
+    if not argument.startswith("+") or key.startswith("+") or "/" in key:
+        return argument
+    return argument[1:] if (CONF / key).is_dir() else f"+{argument}"
+
+
+def _register_resolvers() -> None:
+    resolvers: dict[str, Callable[..., Any]] = {
+        "vector_width": _vector_width,
+        "is_one_of": lambda value, *choices: value in choices,
+        "direction": lambda monitor: "minimize" if monitor == "val/loss" else "maximize",
+    }
+    for name, resolver in resolvers.items():
+        OmegaConf.register_new_resolver(name, resolver, replace=True)
 
 
 def _vector_width(path: str | None, default: int) -> int:

@@ -1,27 +1,43 @@
 """`carnet report`"""
 
 import sys
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
-from carnet.errors import require_number
+from carnet.cli.loading import LoadSettings
 from carnet.files import require_output, write_text
+from carnet.settings.base import Plain
+from carnet.settings.data import DataPaths
+from carnet.settings.model import FeaturePaths
+from carnet.settings.values import Count
 
 
-def run(config: dict[str, Any]) -> None:
+@dataclass(frozen=True)
+class ReportSettings(LoadSettings):
+    run: str
+    split: Literal["val", "test"]
+    output: str | None
+    max_images: Count
+    data: DataPaths
+    encoder: FeaturePaths
+
+
+def run(config: Plain) -> None:
+    settings = ReportSettings.parse(config)
     from carnet.analysis.finished import FinishedRun, reading_data
 
-    require_number("max_images", config["max_images"], int, 1, 10**6)
-    finished = FinishedRun.read(Path(str(config["run"])), config["split"])
+    finished = FinishedRun.read(Path(str(settings.run)), settings.split)
     default = finished.folder / f"report_{finished.split}.html"
-    output = require_output(config["output"], ".html") or default
+    output = require_output(settings.output, ".html") or default
 
     from carnet.analysis.page import render_report
-    from carnet.inference.captioner import Captioner
     from carnet.inference.evaluation import Evaluation
 
-    captioner = Captioner.load(finished.folder, config["device"], config["trust"] is True)
-    with reading_data():
-        evaluation = Evaluation.load(captioner, config["data"], config["encoder"], search={})
-    write_text(output, render_report(finished, evaluation, config["max_images"]))
+    with settings.loaded(finished.folder) as captioner:
+        with reading_data():
+            evaluation = Evaluation.load(
+                captioner, finished.settings.data.moved(settings.data), settings.encoder, search={}
+            )
+        write_text(output, render_report(finished, evaluation, settings.max_images))
     print(f"Saved {output} ({output.stat().st_size / 1e6:.1f} MB)", file=sys.stderr)

@@ -1,21 +1,32 @@
 """`carnet serve`"""
 
 import importlib.util
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated
 
+from carnet.cli.loading import LoadSettings
 from carnet.errors import require
+from carnet.settings.base import Plain
+from carnet.settings.values import Between
 
 
-def run(config: dict[str, Any]) -> None:
+@dataclass(frozen=True)
+class ServeSettings(LoadSettings):
+    ckpt: str | list[str]
+    port: Annotated[int, Between(0, 65535)]
+    search: Plain
+
+
+def run(config: Plain) -> None:
+    settings = ServeSettings.parse(config)
     require(
         importlib.util.find_spec("gradio"),
         "The demo page needs Gradio, which is an extra: pip install 'carnet[serve]'",
     )
     from carnet.serve.server import listen, private_uploads, serve
 
-    with listen(config["port"]) as listener, private_uploads() as uploads:
-        from carnet.inference.captioner import Captioner
+    with listen(settings.port) as listener, private_uploads() as uploads:
         from carnet.serve.page import build_page
 
-        captioner = Captioner.load(config["ckpt"], config["device"], config["trust"] is True)
-        serve(build_page(captioner, config["search"], uploads), listener)
+        with settings.loaded(settings.ckpt) as captioner:
+            serve(build_page(captioner, settings.search, uploads), listener)

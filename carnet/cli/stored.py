@@ -1,59 +1,73 @@
 """Joining what the user typed with settings from elsewhere: a run, a checkpoint or a preset."""
 
+import inspect
+from collections.abc import Iterable
+from functools import reduce
 from pathlib import Path
 
 from carnet.cli.launch import typed_overrides
 from carnet.errors import require
-from carnet.settings.config import (
-    MODEL_GROUPS,
-    PATH_SETTINGS,
-    WIDTHS,
-    Config,
-    place,
-    require_known_components,
-)
+from carnet.settings.base import Plain
+from carnet.settings.component import Component
+from carnet.settings.model import MODEL_GROUPS
+from carnet.settings.training import PATH_SETTINGS, WIDTHS
 from carnet.storage.runs import Run
+from carnet.storage.trust import require_no_foreign_code
 
 # What may differ when a run resumes: where it runs, for how long, and where its files now lie.
+RESUME_GROUPS = ("trainer", "logger", "callbacks")
 RESUME_SETTINGS = (
     *PATH_SETTINGS,
     *("data.workers", "patience", "checkpoint_minutes", "trust", "meteor", "score_test"),
+    "accelerate",
 )
 
 
-def resumed(typed: Config, run: Run) -> Config:
-    config = run.read_config() | {"trust": typed["trust"]}
-    if not config["trust"]:
-        require_known_components(config, run.config_file)
-    for key in typed_overrides().keys() - {"resume"}:
+def may_change_on_resuming(key: str) -> bool:
+    return key in RESUME_SETTINGS or key.partition(".")[0] in RESUME_GROUPS
+
+
+def require_resumable(keys: Iterable[str]) -> None:
+    for key in keys:
         require(
-            key in RESUME_SETTINGS or key.partition(".")[0] == "trainer",
-            f"{key} cannot change when a run resumes. These can: trainer.*, "
+            may_change_on_resuming(key),
+            f"{key} cannot change when a run resumes. These can: {'.*, '.join(RESUME_GROUPS)}.*, "
             f"{', '.join(RESUME_SETTINGS)}. For other changes, start a run with init_from=.",
         )
+
+
+def resumed(typed: Plain, run: Run, trust: bool) -> Plain:
+    """The run's own settings, with those of the typed ones that may change."""
+    stored = run.read_settings()
+    if not trust:
+        require_no_foreign_code(stored.foreign_training_code(), run.config_file)
+    config = stored.plain() | {"trust": typed["trust"]}
+    for key in filter(may_change_on_resuming, typed_overrides()):
         if key == "trainer":  # a choice of devices, not of how long to train
-            config[key] |= {
-                name: typed[key][name] for name in ("accelerator", "devices", "strategy")
-            }
+            config[key] |= {k: typed[key][k] for k in ("accelerator", "devices", "strategy")}
+        elif key == "callbacks":
+            config[key] |= typed[key]
         else:
             _copy(key, typed, config)
     return config
 
 
-def with_parent_model(typed: Config) -> Config:
+def with_parent_model(typed: Plain) -> Plain:
     """The model is the parent's, but for the groups and keys that the user has named."""
     from carnet.storage.checkpoint import Checkpoint, find_checkpoint
 
-    path = find_checkpoint(typed["init_from"]).absolute()
-    parent, keys = Checkpoint.load(path, typed["trust"]).config, typed_overrides()
-    config: Config = typed | {"init_from": str(path)}
+    path, keys = find_checkpoint(typed["init_from"]).absolute(), typed_overrides()
+    stored = Checkpoint.load(path, typed["trust"] is True).settings
+    parent, config = stored.plain(), dict(typed, init_from=str(path))
     if "experiment" in keys:
         return config
     for key in keys.keys() & WIDTHS:
         require(typed[key] == parent[key], f"{path} has {key}={parent[key]}, which cannot change.")
     inherited = {*MODEL_GROUPS, *WIDTHS} - _chosen_groups()
-    if "decoder" not in keys:  # their defaults depend on the decoder
+    if not keys.keys() & {"optimizer", "optimizer._target_"}:
         inherited |= {"lr", "optimizer"} - keys.keys()
+        if typed["trust"] is not True:
+            require_no_foreign_code(stored.optimizer.algorithm.foreign_code(), path)
     config |= {key: parent[key] for key in inherited}
     for group in _chosen_groups():
         for name in config[group].keys() & parent[group].keys() & {*WIDTHS, "pooled_region"}:
@@ -67,25 +81,43 @@ def with_parent_model(typed: Config) -> Config:
     return config
 
 
-def without_foreign_keys(config: Config) -> Config:
-    """When the user replaces a preset's decoder, the preset's keys for its own are dropped."""
+def without_replaced_keys(config: Plain) -> Plain:
+    """When the user replaces a class, the keys that only its predecessor took are dropped."""
     keys = typed_overrides()
     if "experiment" in keys and "decoder" in keys:
-        from carnet.models.build import accepted_keys
+        from carnet.models.build import COMPONENTS
 
-        for group in ("head", "attention", "decoder"):
-            own = config[group]
-            kept = {"name"} if own.get("name") == "none" else accepted_keys(group, own)
-            config[group] = {k: v for k, v in own.items() if k in kept or f"{group}.{k}" in keys}
+        for group, built_in in COMPONENTS.items():
+            config[group] = _accepted(Component.parse(config[group], group), built_in)
+    if "objective._target_" in keys and "from_epoch" not in config["objective"]:
+        config["objective"] = _accepted(Component.parse(config["objective"], "objective"), {})
     return config
 
 
-def with_absolute_paths(config: Config) -> Config:
+def with_absolute_paths(config: Plain) -> Plain:
+    def absolute(path: object) -> object:
+        if isinstance(path, list):
+            return list(map(absolute, path))
+        return str(Path(str(path)).expanduser().absolute())
+
     for key in PATH_SETTINGS:
-        group, name = place(config, key)
+        group, name = locate(config, key)
         if group.get(name):
-            group[name] = str(Path(str(group[name])).expanduser().absolute())
+            group[name] = absolute(group[name])
     return config
+
+
+def locate(config: Plain, key: str) -> tuple[Plain, str]:
+    """The dictionary that holds a dotted key, and the key's name there."""
+    *groups, name = key.split(".")
+    return reduce(lambda outer, group: outer.setdefault(group, {}), groups, config), name
+
+
+def _accepted(component: Component, built_in: dict[str, str]) -> Plain:
+    is_none, typed = component.label == "none", typed_overrides()
+    taken = () if is_none else inspect.signature(component.resolve(built_in)).parameters
+    others = [k for k in component.arguments if k not in taken]
+    return component.without(*(k for k in others if f"{component.group}.{k}" not in typed)).plain()
 
 
 def _chosen_groups() -> set[str]:
@@ -93,8 +125,8 @@ def _chosen_groups() -> set[str]:
     return chosen | {"head", "attention"} if "decoder" in chosen else chosen
 
 
-def _copy(key: str, source: Config, target: Config) -> None:
-    (given, name), (stored, _) = place(source, key), place(target, key)
+def _copy(key: str, source: Plain, target: Plain) -> None:
+    (given, name), (stored, _) = locate(source, key), locate(target, key)
     if name in given:
         stored[name] = given[name]
     else:  # it was removed with a tilde

@@ -1,30 +1,28 @@
 """An epoch's batches. Order and augmentation depend only on the seed and the epoch."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-from torch.utils.data import Dataset
+import torch
+from PIL import Image
+from torch import Tensor
 
 from carnet.data.features.sources import Source
 from carnet.data.pixels import CENTRE, View
 from carnet.data.records import Record
-from carnet.text.vocabulary import Vocabulary
+from carnet.settings.training import AugmentSettings
 from carnet.types import Batch, Captions
 
 SEARCH_BATCH = 64  # images
 
-
-def training_targets(
-    sentences: Sequence[Sequence[str]], vocabulary: Vocabulary, max_length: int, max_sentences: int
-) -> list[int]:
-    """A caption's ids, cut to the limits."""
-    ids = vocabulary.encode([words[:max_length] for words in sentences[:max_sentences]])
-    # No end token after a cut, or the model would learn to stop in mid-sentence.
-    return ids[:-1] if len(sentences) == 1 and len(sentences[0]) > max_length else ids
+Transform = Callable[[Image.Image], Image.Image]
 
 
-def deal(order: np.ndarray, batch_size: int, rank: int, ranks: int) -> list[list[int]]:
+def split_into_batches(
+    order: np.ndarray, batch_size: int, rank: int = 0, ranks: int = 1
+) -> list[list[int]]:
     """This rank's batches. All ranks get as many, and no image is repeated or left out."""
     # A lone last image joins the batch before it, because BatchNorm cannot train on one.
     smallest = min(2, batch_size) * ranks
@@ -32,49 +30,48 @@ def deal(order: np.ndarray, batch_size: int, rank: int, ranks: int) -> list[list
     return [np.array_split(step, ranks)[rank].tolist() for step in np.split(order, starts)]
 
 
-@dataclass
-class SearchBatches(Dataset[Batch]):
-    records: Sequence[Record]
-    source: Source
-    rank: int = 0
-    ranks: int = 1
-
-    def __post_init__(self) -> None:
-        self.batches = deal(np.arange(len(self.records)), SEARCH_BATCH, self.rank, self.ranks)
-
-    def __len__(self) -> int:
-        return len(self.batches)
-
-    def __getitem__(self, number: int) -> Batch:
-        indices = self.batches[number]
-        # A rank that has no image still takes the step, on a stand-in that is not counted.
-        records = [self.records[index] for index in indices or [0]]
-        return Batch(indices, self.source.read(records, [CENTRE] * len(records)))
+def plain_batch(records: Sequence[Record], indices: list[int], source: Source) -> Batch:
+    """Centred views, without captions."""
+    # A rank that has no image still takes the step, on a stand-in that is not counted.
+    chosen = [records[index] for index in indices or [0]]
+    return Batch(indices, source.read(chosen, [CENTRE] * len(chosen)))
 
 
 @dataclass
-class TrainingBatches(Dataset[Batch]):
+class CaptionedImages:
+    """A split's images with their token ids. Without `augment`, views are centred."""
+
     records: Sequence[Record]
     targets: Sequence[Sequence[Sequence[int]]]  # by image and caption
-    source: Source
-    batches: Sequence[list[int]]
-    seed: tuple[int, ...]
-    crop: bool = False
-    flip: float = 0.0
+    bos: int
+    augment: AugmentSettings | None = None
     captions_per_image: int | None = None
+    transforms: list[Transform] = field(default_factory=list)
 
-    def __len__(self) -> int:
-        return len(self.batches)
-
-    def __getitem__(self, number: int) -> Batch:
-        indices = self.batches[number]
-        rng = np.random.default_rng([*self.seed, *indices])
-        views = [
-            View(x, y, coin < self.flip) if self.crop else View(flip=coin < self.flip)
-            for x, y, coin in rng.random((len(indices), 3)).tolist()
-        ]
-        targets = [self.targets[index] for index in indices]
+    def batch(self, indices: list[int], source: Source, seed: Sequence[int]) -> Batch:
+        chosen = indices or [0]  # see `plain_batch`
+        records, targets = [self.records[i] for i in chosen], [self.targets[i] for i in chosen]
+        rng, views = np.random.default_rng([*seed, *indices]), [CENTRE] * len(chosen)
+        if augment := self.augment:
+            views = [
+                View(x, y, coin < augment.flip) if augment.crop else View(flip=coin < augment.flip)
+                for x, y, coin in rng.random((len(chosen), 3)).tolist()
+            ]
         if count := self.captions_per_image:
             targets = [[own[i] for i in rng.permutation(len(own))[:count]] for own in targets]
-        images = self.source.read([self.records[index] for index in indices], views)
-        return Batch(indices, images, Captions.of(targets))
+        images = source.read(records, views)
+        if self.transforms:
+            assert isinstance(images, Tensor)
+            images = self._transformed(images, int(rng.integers(2**32)))
+        references = [record.captions for record in records]
+        return Batch(indices, images, Captions.of(targets, self.bos), references)
+
+    def _transformed(self, pixels: Tensor, seed: int) -> Tensor:
+        for seed_generator in (random.seed, np.random.seed, torch.manual_seed):
+            seed_generator(seed)  # whichever a transform draws from, a resumed run draws the same
+        pictures = [Image.fromarray(each) for each in pixels.numpy()]
+        size = pictures[0].size
+        for transform in self.transforms:
+            pictures = list(map(transform, pictures))
+        pictures = [each.convert("RGB").resize(size) for each in pictures]
+        return torch.from_numpy(np.stack(list(map(np.asarray, pictures))))

@@ -14,9 +14,11 @@ from carnet.data.readers import read_annotations
 from carnet.data.records import SPLITS, Problem, Record
 from carnet.data.splits import assign_splits, fingerprint
 from carnet.errors import require
+from carnet.settings.component import require_known_keys
+from carnet.settings.data import DataSettings
+from carnet.settings.values import Count, check_value
+from carnet.text import ptb
 from carnet.text.sentences import split_sentences
-from carnet.text.tokenizer import Tokenizer
-from carnet.text.vocabulary import Vocabulary
 
 MAX_CAPTION_CHARACTERS = 10_000
 PROBLEMS_SHOWN = 20
@@ -31,21 +33,15 @@ class Corpus:
     splits: dict[str, list[Record]]
     digests: dict[int | str, str]  # of each image's content, by id
     problems: list[Problem]
-    tokenizer: Tokenizer
     images_left_out: int
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
         return fingerprint(self.splits, self.digests)
 
-    @cached_property
-    def training_sentences(self) -> list[list[list[list[str]]]]:
-        """Tokens by training image, caption and sentence."""
-        return [list(map(self.tokenizer.sentences, r.captions)) for r in self.splits["train"]]
-
-    def vocabulary(self, min_count: int) -> Vocabulary:
-        images = self.training_sentences
-        return Vocabulary.count((s for image in images for text in image for s in text), min_count)
+    @property
+    def training_captions(self) -> list[str]:
+        return [caption for record in self.splits["train"] for caption in record.captions]
 
     def counts(self) -> dict[str, Any]:
         records = [record for split in self.splits.values() for record in split]
@@ -69,18 +65,21 @@ class Corpus:
         )
 
 
-def load_corpus(config: Mapping[str, Any], outside: Container[str] | None = None) -> Corpus:
+def load_corpus(data: DataSettings, outside: Container[str] | None = None) -> Corpus:
     """The usable part of a data set. With `outside` region features, no image is needed."""
-    problems = download(config) if config.get("download") else []
-    if config["name"] == "demo":
-        annotations = read_demo(config["scenes"], config["paragraphs"])
+    check_value("data.download", data.source.get("download"), bool | None)
+    problems = download(data.source, data.encoding) if data.source.get("download") else []
+    source = data.source.without("download")
+    if source.name == "demo":
+        require_known_keys("data", [k for k, v in source.arguments.items() if v], ["scenes"])
+        check_value("data.scenes", source.get("scenes"), Count)
+        annotations = read_demo(source.get("scenes"), data.paragraphs)
     else:
-        annotations = read_annotations(config)
+        annotations = read_annotations(source, data.encoding, data.conventions)
     problems += annotations.problems
-    tokenizer = Tokenizer(config["tokenizer"], config["paragraphs"])
-    listed = [_usable_captions(record, tokenizer, problems) for record in annotations.records]
+    listed = [_usable_captions(record, problems) for record in annotations.records]
     listed = [record for record in listed if record.captions]
-    if tokenizer.unit == "words":
+    if data.tokenizer == "words":
         _require_spaces(listed)
 
     records, digests = [], {}
@@ -92,23 +91,23 @@ def load_corpus(config: Mapping[str, Any], outside: Container[str] | None = None
             records.append(record)
     require(records, "\n".join(["No image can be used.", *_describe_problems(problems, 5)]))
 
-    if config["join_captions"]:
+    if data.join_captions:
         records = [replace(record, captions=(_joined(record.captions),)) for record in records]
     identities = [digests[record.image_id] for record in records]
-    splits = assign_splits(records, identities, config["splits"], config["split_seed"])
+    splits = assign_splits(records, identities, data.splits, data.split_seed)
     problems += _copies_across_splits(splits, digests)
     left_out = len(annotations.records) - len(records)
-    return Corpus(config["name"], splits, digests, problems, tokenizer, left_out)
+    return Corpus(data.name, splits, digests, problems, left_out)
 
 
 def load_usable_corpus(
-    config: Mapping[str, Any], outside: Container[str] | None, say: Callable[[str], object]
+    data: DataSettings, outside: Container[str] | None, say: Callable[[str], object]
 ) -> Corpus:
     """Says what was left out, and refuses a data set that loses too much."""
-    corpus = load_corpus(config, outside)
+    corpus = load_corpus(data, outside)
     for line in _describe_problems(corpus.problems):
         say(line)
-    corpus.require_usable(config["max_bad_fraction"])
+    corpus.require_usable(data.max_bad_fraction)
     return corpus
 
 
@@ -119,12 +118,12 @@ def _describe_problems(problems: Sequence[Problem], most: int = PROBLEMS_SHOWN) 
     return lines
 
 
-def _usable_captions(record: Record, tokenizer: Tokenizer, problems: list[Problem]) -> Record:
+def _usable_captions(record: Record, problems: list[Problem]) -> Record:
     usable = []
     for caption in record.captions:
         if len(caption) > MAX_CAPTION_CHARACTERS:
             fault = f"is longer than {MAX_CAPTION_CHARACTERS:,} characters"
-        elif not tokenizer.sentences(caption):
+        elif not ptb.without_brackets(ptb.tokenize(caption)):
             fault = f"has no words: {caption!r}"
         else:
             usable.append(caption)

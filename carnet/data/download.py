@@ -3,11 +3,10 @@
 import io
 import shutil
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import pooch
 from filelock import FileLock
@@ -15,7 +14,7 @@ from PIL import Image
 from tqdm import tqdm
 from tqdm.contrib.concurrent import thread_map
 
-from carnet.data.readers import call_with_config
+from carnet.data.readers import call_with_keys
 from carnet.data.readers.coco import coco_year
 from carnet.data.readers.flickr import FLICKR8K_CAPTIONS
 from carnet.data.readers.locating import usual_folders
@@ -23,6 +22,7 @@ from carnet.data.readers.paragraphs import image_addresses, read_stanford_paragr
 from carnet.data.records import Problem, Record
 from carnet.errors import CarnetError, require
 from carnet.files import PARTIAL_SUFFIX, atomic_write, cache_root
+from carnet.settings.component import Component
 
 FLICKR8K_URL = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k"
 COCO_URL = "http://images.cocodataset.org"  # plain HTTP, so the checksums matter
@@ -47,11 +47,11 @@ class Archive:
     folder: str = ""  # under the root, for an archive that brings no folder of its own
 
 
-def download(config: Mapping[str, Any]) -> list[Problem]:
+def download(source: Component, encoding: str = "utf-8") -> list[Problem]:
     """Fetch what is missing of the data set. Returns the single images that could not be had."""
-    name = config["name"]
+    name = source.label
     require(name in DOWNLOADS, f"data.download works for {', '.join(DOWNLOADS)}, not for {name}.")
-    return call_with_config(DOWNLOADS[name], config) or []
+    return call_with_keys(DOWNLOADS[name], source.updated(encoding=encoding)) or []
 
 
 def download_flickr8k(root: Path) -> None:

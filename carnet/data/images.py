@@ -1,6 +1,7 @@
 """Finding image files, and decoding them to the picture that a viewer shows."""
 
 import glob
+import hashlib
 import io
 import itertools
 import os
@@ -14,8 +15,10 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
+from carnet.data.picture_files import picture_exists, read_picture
 from carnet.errors import CarnetError, require
 
+DIGEST_LENGTH = 32
 MAX_PIXELS = 150_000_000
 TOO_LARGE = f"too large (the limit is {MAX_PIXELS:,} pixels)"
 # EPS runs Ghostscript and IPTC can wrap it. Pillow recognises the others but has no decoder.
@@ -40,6 +43,18 @@ def open_image(source: Path | Image.Image, at_least: int | None = None) -> Image
     except Exception as error:  # decoders meet damaged data with every kind of exception
         name = "The image" if isinstance(source, Image.Image) else source
         raise CarnetError(f"{name}: {_cause(error)}.") from error
+
+
+def open_with_digest(path: Path, at_least: int | None = None) -> tuple[Image.Image, str]:
+    """As `open_image`, with the start of the SHA-256 of the very bytes that were decoded."""
+    try:
+        with quiet_pillow():
+            require(not path.exists() or picture_exists(path), "not a file")
+            require(content := read_picture(path), "empty file")
+            picture = _as_shown(Image.open(io.BytesIO(content)), at_least)
+    except Exception as error:
+        raise CarnetError(f"{path}: {_cause(error)}.") from error
+    return picture, hashlib.sha256(content).hexdigest()[:DIGEST_LENGTH]
 
 
 @contextmanager

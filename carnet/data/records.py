@@ -16,6 +16,7 @@ class Record:
     split: str | None  # one of SPLITS, or None where the data set does not say
     source: Path  # the file that lists it
     line: int | None = None  # of its first caption there
+    group: str | None = None  # such as a study or a patient, whose images share one split
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,14 @@ _ENTRY = '{"image_id": 42, "caption": "A dog runs."}'
 _SWAPPED = "Are the predictions and the references swapped?"
 
 
+def pair_files(predictions: Path, references: Path) -> tuple[list[str], list[list[str]], list[str]]:
+    """The predicted captions, each one's references, and what the user should be told."""
+    known = read_references(references)
+    _, captions, groups = pair(read_predictions(predictions), known, (predictions, references))
+    note = f"Scoring {len(captions):,} of the {len(known):,} images that have references."
+    return captions, groups, [note] if len(captions) < len(known) else []
+
+
 def read_predictions(path: Path) -> dict[ImageId, str]:
     """One caption an image, in the file's order."""
     content = _read(path)

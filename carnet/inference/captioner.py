@@ -19,11 +19,8 @@ from carnet.models.backbones.base import Backbone
 from carnet.models.kernels import fixed_weights
 from carnet.models.model import CaptionModel
 from carnet.search.generation import Generator
-from carnet.settings.search import SearchSettings
-from carnet.storage.checkpoint import BACKBONE, Checkpoint, find_checkpoint
-from carnet.text.tokenizer import Tokenizer
-from carnet.text.vocabulary import Vocabulary
-from carnet.tokens import FIRST_WORD
+from carnet.storage.checkpoint import Checkpoint, find_checkpoint
+from carnet.storage.encoder import BACKBONE
 from carnet.types import Features, Hypotheses, Hypothesis, map_tensors
 
 Picture = str | os.PathLike[str] | Image.Image | Tensor | np.ndarray
@@ -35,15 +32,13 @@ class Captioner:
     def __init__(self, checkpoints: Sequence[Checkpoint], models: Sequence[CaptionModel]) -> None:
         first = checkpoints[0]
         require(
-            all(other.vocabulary == first.vocabulary for other in checkpoints),
+            all(other.tokenizer.tokens == first.tokenizer.tokens for other in checkpoints),
             "The checkpoints of an ensemble must share a vocabulary: train them on the same data.",
         )
         self.checkpoints = checkpoints
         self.models = models
-        self.vocabulary = Vocabulary(first.vocabulary)
-        data = first.config["data"]
-        self.tokenizer = Tokenizer(data["tokenizer"], data["paragraphs"])
-        self.settings = SearchSettings(**first.config["search"])
+        self.tokenizer = first.tokenizer
+        self.settings = first.settings.search
 
     @classmethod
     def load(
@@ -122,14 +117,11 @@ class Captioner:
             "search.sentences needs a model that was trained on paragraphs.",
         )
         require(
-            not settings.reranks
-            or (first.config["encoder"].get("name") == "siglip" and not first.tuned),
+            not settings.reranks or (first.settings.encoder.name == "siglip" and not first.tuned),
             "search.rerank needs a model that was trained on a frozen encoder=siglip.",
         )
         decoders = [model.decoder for model in self.models]
-        return Generator(
-            decoders, settings, self.tokenizer.paragraphs, first.document_frequencies()
-        )
+        return Generator(decoders, settings, self.tokenizer, first.frequencies)
 
     @torch.no_grad()
     def generate(
@@ -150,7 +142,7 @@ class Captioner:
         return [hypotheses[0] for hypotheses in found]
 
     def text(self, tokens: Sequence[int]) -> str:
-        return self.tokenizer.join(self.vocabulary.decode(tokens))
+        return self.tokenizer.decode(tokens)
 
     @torch.no_grad()
     def describe(
@@ -165,16 +157,17 @@ class Captioner:
         found = self.generate(generator, [features, *images[1:]], with_attention=True)
         captions = []
         for index, (best, picture) in enumerate(zip(found, pictures, strict=True)):
-            places = [place for place, token in enumerate(best.tokens) if token >= FIRST_WORD]
+            words = self.tokenizer.words(best.tokens)
             attention = boxes = None
             if best.attention is not None and features.regions is not None:
-                attention = best.attention[places, : features.regions.shape[1]].numpy()
+                maps = best.attention[:, : features.regions.shape[1]].numpy()
+                attention = np.array([maps[word.places].mean(0) for word in words])
             if features.boxes is not None:
                 boxes = features.boxes[index].float().cpu().numpy()
             captions.append(
                 Caption(
                     text=self.text(best.tokens),
-                    words=[self.vocabulary.tokens[best.tokens[place]] for place in places],
+                    words=[word.text for word in words],
                     score=best.score,
                     cut=best.cut,
                     attention=attention,
@@ -191,7 +184,7 @@ class Captioner:
         for model, checkpoint in zip(self.models, self.checkpoints, strict=True):
             if model.backbone is None:
                 raise CarnetError(
-                    f"This checkpoint needs {checkpoint.config['encoder']['name']} features, which "
+                    f"This checkpoint needs {checkpoint.settings.encoder.name} features, which "
                     "an outside detector makes, so it cannot caption a photo. evaluate.py runs it "
                     "on those features. A model trained with encoder=detr needs no outside tool."
                 )
@@ -202,7 +195,7 @@ class Captioner:
     def _text_tower(self) -> Any:
         from carnet.models.backbones.siglip_text import SiglipText  # transformers is slow to import
 
-        return SiglipText(self.checkpoints[0].config["encoder"]["weights"]).to(self.device)
+        return SiglipText(self.checkpoints[0].settings.encoder.get("weights")).to(self.device)
 
     def _reranked(self, found: Hypotheses, pooled: Tensor, weight: float) -> Hypotheses:
         """Add `weight` times the cosine between the image's and each caption's SigLIP vectors."""
@@ -219,7 +212,7 @@ class Captioner:
 
 def _backbone_key(checkpoint: Checkpoint) -> str:
     own_weights = any(name.startswith(BACKBONE) for name in checkpoint.weights) and id(checkpoint)
-    return repr((checkpoint.config["encoder"], checkpoint.backbone_hash, own_weights))
+    return repr((checkpoint.settings.encoder, checkpoint.encoder.backbone_hash, own_weights))
 
 
 def _device(name: str | None) -> torch.device:

@@ -7,24 +7,26 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 from PIL import Image
+from torch import Tensor
 from tqdm import tqdm
 
 from carnet import __version__
-from carnet.data.batches import SearchBatches
+from carnet.data.batches import SEARCH_BATCH, plain_batch, split_into_batches
 from carnet.data.corpus import Corpus, load_usable_corpus
 from carnet.data.demo import object_word_accuracy
 from carnet.data.features.region_files import RegionFiles, open_outside_features
-from carnet.data.features.sources import CachedSource, OutsideSource, PixelSource, Source
-from carnet.data.pixels import CENTRE
+from carnet.data.features.sources import ImageSources, OutsideSource, Source
 from carnet.data.records import Record
-from carnet.errors import CarnetError, require
+from carnet.errors import require
 from carnet.inference.caption import Caption
 from carnet.inference.captioner import Captioner
-from carnet.metrics import score_images
-from carnet.metrics.scoring import score_leniently, tokenised
+from carnet.metrics.scoring import Scorer
 from carnet.search.generation import Generator
-from carnet.settings.config import check_values, overridden
+from carnet.settings.data import DataSettings
+from carnet.settings.model import FeaturePaths
+from carnet.types import Features
 
 LOOKING_MARGIN = 1.1  # own images must beat shuffled ones by this factor
 
@@ -40,17 +42,13 @@ class Evaluation:
     def load(
         cls,
         captioner: Captioner,
-        data: Mapping[str, Any],
-        encoder: Mapping[str, Any],
+        data: DataSettings,
+        features: FeaturePaths,
         search: Mapping[str, Any],
     ) -> Self:
-        """On the data set that `data` names, or else on the checkpoint's own, perhaps moved."""
-        trained = captioner.checkpoints[0].config
-        if "name" not in data:
-            data = overridden(trained["data"], data) | {"download": False}
-        data = {**data, "tokenizer": captioner.tokenizer.unit}
-        check_values({"data": data})
-        outside = open_outside_features(overridden(trained["encoder"], encoder))
+        trained = captioner.checkpoints[0].settings
+        data = replace(data, tokenizer=trained.data.tokenizer)
+        outside = open_outside_features(features.applied_to(trained.encoder))
         corpus = load_usable_corpus(data, outside, partial(print, file=sys.stderr))
         return cls(captioner, corpus, outside, search)
 
@@ -61,12 +59,12 @@ class Evaluation:
     def captions(self, split: str) -> list[str]:
         records = self.corpus.splits[split]
         require(records, f"The {split} split has no images.")
-        per_model = [SearchBatches(records, source) for source in self.sources(records)]
+        sources = self.sources(records)
         generator = self.captioner.generator(**self.search)
         captions: list[str] = []
         with tqdm(total=len(records), desc=f"Captioning {split}", delay=2, leave=False) as bar:
-            for number in range(len(per_model[0])):
-                images = [batches[number].images for batches in per_model]
+            for indices in split_into_batches(np.arange(len(records)), SEARCH_BATCH):
+                images = [plain_batch(records, indices, source).images for source in sources]
                 found = self.captioner.generate(generator, images)
                 captions += [self.captioner.text(each.tokens) for each in found]
                 bar.update(len(found))
@@ -82,25 +80,27 @@ class Evaluation:
     def scores(self, split: str, captions: Sequence[str], with_meteor: bool) -> dict[str, float]:
         """The scores, what the captions are like, and how they score on the wrong images."""
         records = self.corpus.splits[split]
-        unit = self.corpus.tokenizer.unit
-        candidates, references = tokenised(captions, [r.captions for r in records], unit)
-        scores = score_leniently(candidates, references, with_meteor)
+        scores = self.scorer(records).summary(captions, with_meteor)
         if self.corpus.name == "demo":
             scores["object_words"] = object_word_accuracy(captions, records)
         if len(records) > 1:
             # Moving the captions one place round a shuffled ring is shuffling the images.
             ring = random.Random(0).sample(range(len(records)), len(records))
-            moved = [candidates[index] for index in ring[1:] + ring[:1]]
-            shuffled = score_images(moved, [references[index] for index in ring]).corpus()
+            moved = [captions[index] for index in ring[1:] + ring[:1]]
+            shuffled = self.scorer([records[index] for index in ring]).per_image(moved).corpus()
             scores["shuffled_cider"] = shuffled["cider"]
         return scores
+
+    def scorer(self, records: Sequence[Record]) -> Scorer:
+        tokenizer = self.captioner.checkpoints[0].settings.data.tokenizer
+        return Scorer([record.captions for record in records], tokenizer)
 
     def protocol(self) -> dict[str, Any]:
         """What must be equal for scores to be comparable."""
         splits = self.corpus.splits
         return {
             "fingerprint": self.corpus.fingerprint,
-            "tokenizer": "ptb" if self.corpus.tokenizer.unit == "words" else "characters",
+            "tokenizer": self.scorer(splits["val"] or splits["train"]).protocol,
             "references": {s: sum(len(r.captions) for r in splits[s]) for s in ("val", "test")},
             "search": asdict(self.captioner.settings.updated(self.search)),
             "version": __version__,
@@ -111,33 +111,35 @@ class Evaluation:
         for model, checkpoint in zip(
             self.captioner.models, self.captioner.checkpoints, strict=True
         ):
-            if model.backbone is None:
-                if self.outside is None:
-                    raise CarnetError("In an ensemble, put the model on outside features first.")
-                sources.append(OutsideSource(self.outside))
-            elif checkpoint.tuned:
-                sources.append(PixelSource(model.backbone.preprocessing))
-            else:
-                cached = CachedSource(model.backbone, self.corpus.digests, model.head.reads_regions)
-                cached.fill(model.backbone, records)
-                sources.append(cached)
+            require(
+                model.backbone or self.outside,
+                "In an ensemble, put the model on outside features first.",
+            )
+            own = ImageSources(
+                model.backbone, self.outside, self.corpus.digests, model.head.reads_regions
+            )
+            sources.append(own.direct() if checkpoint.tuned else own.cached(records))
         return sources
 
 
 def examples(
-    captioner: Captioner, generator: Generator, sources: Sequence[Source], records: Sequence[Record]
+    captioner: Captioner,
+    generator: Generator,
+    images: Sequence[Tensor | Features],
+    records: Sequence[Record],
+    outside: RegionFiles | None,
 ) -> list[Caption]:
-    """Captions of a data set's images, ready to draw."""
-    images = [source.read(records, [CENTRE] * len(records)) for source in sources]
+    """Captions of a data set's images, ready to draw, given each model's input."""
     captions = captioner.describe(generator, images, [record.path for record in records])
-    if isinstance(outside := sources[0], OutsideSource):
-        return [
-            replace(caption, boxes=outside.boxes(record))
-            if record.path.is_file()
-            else replace(caption, image=Image.new("RGB", (64, 8), "white"))  # features alone
-            for caption, record in zip(captions, records, strict=True)
-        ]
-    return captions
+    blank = Image.new("RGB", (64, 8), "white")  # features alone, or a picture that has gone
+    return [
+        replace(caption, image=blank)
+        if not record.path.is_file()
+        else replace(caption, boxes=OutsideSource(outside).boxes(record))
+        if outside
+        else caption
+        for caption, record in zip(captions, records, strict=True)
+    ]
 
 
 def collapse_warning(scores: dict[str, float]) -> str | None:

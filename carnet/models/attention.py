@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from carnet.errors import require
 from carnet.models.kernels import Linear, additive_scores
 from carnet.models.layout import Groups
+from carnet.settings.values import Few, Width
 from carnet.types import Memory
 
 
@@ -46,7 +47,7 @@ def _normalise(scores: Tensor, mask: Tensor | None) -> Tensor:
 class SoftAttention(Attention):
     """Additive attention with a gate on the context (Xu et al. 2015, section 4.2)."""
 
-    def __init__(self, query_dim: int, memory_dim: int, attention_dim: int, gate: bool = True):
+    def __init__(self, query_dim: int, memory_dim: int, attention_dim: Width, gate: bool):
         super().__init__()
         self.key = Linear(memory_dim, attention_dim)
         self.query = Linear(query_dim, attention_dim, bias=False)
@@ -70,7 +71,7 @@ class SoftAttention(Attention):
 class DotAttention(Attention):
     """Multi-head scaled dot-product attention (Vaswani et al. 2017). Maps average the heads."""
 
-    def __init__(self, query_dim: int, memory_dim: int, attention_dim: int, heads: int = 8):
+    def __init__(self, query_dim: int, memory_dim: int, attention_dim: Width, heads: Few):
         super().__init__()
         require(
             attention_dim % heads == 0,

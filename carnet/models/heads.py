@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from carnet.errors import require
 from carnet.models.kernels import Dropout, Linear
+from carnet.settings.values import BelowOne, Width
 from carnet.types import Features, Memory
 
 
@@ -38,10 +39,10 @@ class PooledHead(Head):
     def __init__(
         self,
         feature_dim: int,
-        encoder_dim: int,
-        standardise: bool = False,
-        dropout: float = 0.0,
-        batch_norm: bool = False,
+        encoder_dim: Width,
+        standardise: bool,
+        dropout: BelowOne,
+        batch_norm: bool,
     ) -> None:
         super().__init__()
         self.standardise = standardise
@@ -65,11 +66,11 @@ class GridHead(Head):
         self,
         feature_dim: int,
         pooled_dim: int,
-        encoder_dim: int | None,
-        standardise: bool = False,
-        dropout: float = 0.0,
-        pooled_region: bool = False,
-        layer_norm: bool = False,
+        encoder_dim: Width | None,
+        standardise: bool,
+        dropout: BelowOne,
+        pooled_region: bool,
+        layer_norm: bool,
     ) -> None:
         super().__init__()
 
@@ -121,7 +122,7 @@ class HighwayHead(Head):
     """A highway layer per region, pooled by the element-wise maximum (Krause et al. 2017)."""
 
     def __init__(
-        self, feature_dim: int, encoder_dim: int, standardise: bool = False, dropout: float = 0.0
+        self, feature_dim: int, encoder_dim: Width, standardise: bool, dropout: BelowOne
     ) -> None:
         super().__init__()
         self.standardise = standardise

@@ -14,38 +14,62 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from carnet.models.kernels import is_accelerated
 from carnet.models.layout import uploading_with
 from carnet.models.model import CaptionModel
-from carnet.objectives import CrossEntropy, Measures
+from carnet.objectives.base import Measures, Objective
+from carnet.objectives.cross_entropy import CrossEntropy
 from carnet.types import Batch, Captions, Features, map_tensors
 
 MAX_GRAPHS = 64
 
 
-class GraphedLikelihood(nn.Module):
-    def __init__(self, model: CaptionModel, objective: CrossEntropy) -> None:
-        super().__init__()
-        self.model, self.objective = CaptionModel(None, model.head, model.decoder), objective
-        self.recordable = (
-            model.decoder.follows_shape_alone
-            # A user's own component has not promised that.
-            and all(type(m).__module__.startswith(("torch.", "carnet.")) for m in self.modules())
-            and not list(self.buffers())  # the rehearsal would move BatchNorm's statistics
-            and not objective.scheduled_sampling
-        )
-        self.graphs: dict[tuple[int, ...], _Graph] = {}
+class GraphedObjective:
+    """An objective that is replayed as a graph where that is safe, and is otherwise just called."""
 
-    def replay(self, batch: Batch) -> Measures | None:
-        """The objective's measures, or None for a batch that has no fixed shape."""
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+        self.graphs: dict[tuple[int, ...], _Graph] = {}
+        self.python_state: list[Any] | None = None
+
+    def __call__(self, model: CaptionModel, batch: Batch, progress: float) -> Measures:
+        return self.replay(model, batch) or self.objective(model, batch, progress)
+
+    def is_recordable(self, model: CaptionModel) -> bool:
+        modules = [*model.head.modules(), *model.decoder.modules()]
+        # A graph keeps the Python numbers that it was recorded with, so none may have changed.
+        values = [
+            x for each in (self.objective, *modules) for x in getattr(each, "__dict__", {}).values()
+        ]
+        state = [value for value in values if isinstance(value, int | float)]
+        self.python_state = self.python_state or state
+        return (
+            is_accelerated()
+            and state == self.python_state
+            and type(self.objective) is CrossEntropy
+            and not self.objective.scheduled_sampling
+            and model.decoder.static_graph
+            # A user's own component has not promised that.
+            and all(type(each).__module__.startswith(("torch.", "carnet.")) for each in modules)
+            # The warm-up pass would move BatchNorm's statistics.
+            and not [*model.head.buffers(), *model.decoder.buffers()]
+        )
+
+    def replay(self, model: CaptionModel, batch: Batch) -> Measures | None:
+        """The objective's measures, or None for a step that has no fixed form."""
         features, captions = batch.images, batch.captions
-        if not (self.recordable and isinstance(features, Features) and features.pooled.is_cuda):
+        if not (
+            isinstance(features, Features) and features.pooled.is_cuda and self.is_recordable(model)
+        ):
             return None
         if torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda") is torch.float16:
             return None  # its loss must be scaled before the backward pass
         assert captions is not None
         if features.mask is not None or np.ptp(np.bincount(captions.image)):
             return None
-        captions = captions.padded(_round_length(int(captions.lengths.max())))
+        captions = captions.padded(
+            _round_length(int(captions.lengths.max())), model.decoder.special.pad
+        )
         shape = (len(features.pooled), len(captions.lengths), len(captions.inputs))
         if shape not in self.graphs:
             if len(self.graphs) == MAX_GRAPHS:
@@ -54,12 +78,18 @@ class GraphedLikelihood(nn.Module):
             pool = next((each.graph.pool() for each in self.graphs.values()), None)
             if pool is None:
                 gc.collect()  # freeing an earlier run's graphs would break off a recording
-            self.graphs[shape] = _Graph(self, features, captions, pool)
+            self.graphs[shape] = _Graph(_Step(model, self.objective), features, captions, pool)
         return self.graphs[shape](features, captions)
 
+
+class _Step(nn.Module):
+    def __init__(self, model: CaptionModel, objective: Objective) -> None:
+        super().__init__()
+        self.model = CaptionModel(None, model.head, model.decoder, model.tokenizer)
+        self.objective = objective
+
     def forward(self, features: Features, captions: Captions) -> Measures:
-        memory = self.model.encode(features)
-        return self.objective(self.model.decoder, memory, Batch([], features, captions), 0)
+        return self.objective(self.model, Batch([], features, captions), 0)
 
 
 def _round_length(length: int) -> int:
@@ -119,7 +149,7 @@ def _record(graph: Any, work: Callable[[], Any], pool: Any, device: torch.device
     assert stream is not None
     stream.wait_stream(torch.cuda.current_stream())
     with torch.random.fork_rng([device]), torch.cuda.stream(stream):
-        work()  # a rehearsal, which uploads the constants and lets the libraries set up
+        work()  # a warm-up, which uploads the constants and lets the libraries set up
     with recording:
         return work()
 

@@ -14,8 +14,8 @@ from carnet.search.constraints import constraints_for
 from carnet.search.loop import search
 from carnet.search.selectors import Sampler, TopK
 from carnet.settings.search import SearchSettings
-from carnet.tokens import EOS
-from carnet.types import Hypotheses, Memory, map_tensors
+from carnet.text.tokenizer import Tokenizer
+from carnet.types import Hypotheses, Hypothesis, Memory, map_tensors
 
 CPU_ROWS, ACCELERATOR_ROWS = 1024, 8192  # hypotheses decoded at once, which bounds memory
 
@@ -25,13 +25,13 @@ class Generator:
         self,
         decoders: Sequence[Decoder],
         settings: SearchSettings,
-        paragraphs: bool,
+        tokenizer: Tokenizer,
         frequencies: DocumentFrequencies,
     ) -> None:
         self.decoder = Ensemble(decoders)
         self.settings = settings
-        self.constraints, self.max_length = constraints_for(settings, paragraphs)
-        self.frequencies = frequencies
+        self.constraints, self.max_length = constraints_for(settings, tokenizer)
+        self.tokenizer, self.frequencies = tokenizer, frequencies
         self.random = torch.Generator().manual_seed(settings.seed)
 
     @torch.no_grad()
@@ -66,17 +66,21 @@ class Generator:
             return beams
         self.random.manual_seed(settings.seed)
         samples = run(Sampler(settings.samples, *shaping, self.random, shared_draws=True))
-        return by_consensus(beams, samples, self.frequencies)
+        return by_consensus(beams, samples, self.tokenizer, self.frequencies)
 
 
 def by_consensus(
-    beams: Hypotheses, samples: Hypotheses, frequencies: DocumentFrequencies
+    beams: Hypotheses, samples: Hypotheses, tokenizer: Tokenizer, frequencies: DocumentFrequencies
 ) -> Hypotheses:
     """Minimum Bayes risk: rank beams and samples by their mean CIDEr-D against the samples."""
+
+    def counted(hypothesis: Hypothesis) -> tuple[int, ...]:
+        return tuple(tokenizer.scored_ids([*hypothesis.tokens, tokenizer.special.eos]))
+
     ranked = []
     for own_beams, own_samples in zip(beams, samples, strict=True):
-        candidates = {(*each.tokens, EOS): each for each in [*own_samples, *own_beams]}
-        votes = Counter((*each.tokens, EOS) for each in own_samples)
+        candidates = {counted(each): each for each in [*own_samples, *own_beams]}
+        votes = Counter(map(counted, own_samples))
         [utility] = mean_cider([list(candidates)], [list(votes)], frequencies, [[*votes.values()]])
         scored = [
             h._replace(score=u) for h, u in zip(candidates.values(), utility.tolist(), strict=True)

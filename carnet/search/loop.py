@@ -8,7 +8,6 @@ from torch import Tensor
 
 from carnet.search.constraints import Constraint
 from carnet.search.selectors import Selector
-from carnet.tokens import BOS, EOS
 from carnet.types import Hypotheses, Hypothesis, Steppable, select_rows
 
 
@@ -36,8 +35,8 @@ def search(
     like = _first_tensor(state)
     images = list(range(len(like)))  # those still being searched
     pools: list[list[_Ending]] = [[] for _ in images]
-    bars = [-torch.inf for _ in images]  # the score that a full pool asks of a newcomer
-    history = torch.full((len(images), 1), BOS, device=like.device)  # [B * W, t]
+    bars = [-torch.inf for _ in images]  # the worst score in a full pool
+    history = torch.full((len(images), 1), decoder.special.bos, device=like.device)  # [B * W, t]
     scores = torch.zeros(len(images), 1, device=like.device)  # [B, W]; -inf marks an idle row
     lineage = torch.zeros_like(history)  # [B, W]
     trail: list[tuple[Tensor, Tensor]] = []  # per step: attention, and the next step's parents
@@ -59,7 +58,7 @@ def search(
         totals, parents, tokens = selector(log_probs.view(*scores.shape, -1), scores, lineage, step)
         rows = parents + torch.arange(0, len(history), scores.shape[1], device=like.device)[:, None]
 
-        is_end = tokens == EOS
+        is_end = tokens == decoder.special.eos
         ends = is_end & (totals > -torch.inf)
         ends[:, selector.width :] = False
         if ends.any():

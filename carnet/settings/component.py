@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import pkgutil
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,6 +14,10 @@ from carnet.settings.values import check_value
 
 # In these groups `name` chooses one of carnet's own. In the others it is one more argument.
 NAMED_GROUPS = ("data", "encoder", "head", "attention", "decoder", "objective")
+# Stored settings may name these without the user's consent.
+_STOCK_CLASS = re.compile(
+    r"(torch\.optim|pytorch_lightning\.(loggers|callbacks)|torchvision\.transforms(\.v2)?)\.[A-Z]\w*"
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,10 @@ class Component:
     def without(self, *keys: str) -> Self:
         return replace(self, arguments={k: v for k, v in self.arguments.items() if k not in keys})
 
+    def foreign_code(self) -> list[str]:
+        """The class, if it is neither carnet's own nor a stock one of torch or Lightning."""
+        return [self.target] if self.target and not _STOCK_CLASS.fullmatch(self.target) else []
+
     def resolve(self, built_in: Mapping[str, str] | None = None) -> Callable[..., Any]:
         """The class. `built_in` gives the import path for each name."""
         if self.target is None:
@@ -79,6 +88,15 @@ class Component:
                 check_value(f"{self.group}.{key}", self.arguments[key], named[key].annotation)
         given = {key: value for key, value in offered.items() if key in named}
         return partial(constructor, **{**self.arguments, **given})
+
+    def build(self, *leading: Any, kind: type = object) -> Any:
+        """An instance of `target`: an optimiser, a logger, a callback or a transform."""
+        try:
+            built = self.bind(self.resolve())(*leading)
+        except (TypeError, ValueError, ImportError) as error:
+            raise CarnetError(f"{self.group}: cannot make {self.target}: {error}") from error
+        require(isinstance(built, kind), f"{self.group}: {self.target} is not a {kind.__name__}.")
+        return built
 
 
 def require_known_keys(group: str, keys: Iterable[str], known: Iterable[str]) -> None:

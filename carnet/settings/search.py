@@ -1,14 +1,17 @@
-"""The `search` config group, checked."""
+"""The `search` config group."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from carnet.errors import require, require_choice, require_number
+from carnet.errors import require, require_number
+from carnet.settings.base import Settings
+from carnet.settings.component import require_known_keys
+from carnet.settings.values import Between, Seed, Weight
 
-MAX_WIDTH = 1024  # beams or samples per image
-MAX_LENGTH = 500  # tokens per sentence
 MAX_SENTENCES = 50
+Hypotheses = Annotated[int, Between(1, 1024)]  # beams or samples per image
+Length = Annotated[int, Between(1, 500)]
 
 METHODS = ("beam", "sample", "consensus")
 METHODS_THAT_READ = {
@@ -22,43 +25,26 @@ METHODS_THAT_READ = {
 
 
 @dataclass(frozen=True)
-class SearchSettings:
-    """`conf/train.yaml` gives each setting's default and meaning."""
+class SearchSettings(Settings):
+    group = "search"
 
-    method: str
-    beam_size: int
-    length_penalty: float
-    min_length: int
-    max_length: int
-    trigram_penalty: float
-    sentences: int
-    max_sentences: int
-    temperature: float
-    top_k: int
-    top_p: float
-    seed: int
-    samples: int
-    rerank: float
+    method: Literal["beam", "sample", "consensus"]
+    beam_size: Hypotheses
+    length_penalty: Annotated[float, Between(-5, 5)]  # scores are divided by length to this power
+    min_length: int  # words per sentence
+    max_length: Length
+    trigram_penalty: Weight  # taken from a word's log-probability per earlier use of its trigram
+    sentences: Annotated[int, Between(0, MAX_SENTENCES)]  # in a paragraph; 0 lets the model choose
+    max_sentences: Annotated[int, Between(1, MAX_SENTENCES)]
+    temperature: Annotated[float, Between(0.001, 100)]
+    top_k: Annotated[int, Between(0, 10**9)]  # 0 is all
+    top_p: Annotated[float, Between(0.001, 1)]
+    seed: Seed
+    samples: Hypotheses  # that vote, in consensus
+    rerank: Weight  # of SigLIP's image-text cosine, in consensus
 
-    def __post_init__(self) -> None:
-        require_choice("search.method", self.method, METHODS)
-        limits: dict[str, tuple[type, float, float]] = {
-            "beam_size": (int, 1, MAX_WIDTH),
-            "length_penalty": (float, -5, 5),
-            "max_length": (int, 1, MAX_LENGTH),
-            "min_length": (int, 0, self.max_length),
-            "trigram_penalty": (float, 0, 1000),
-            "sentences": (int, 0, MAX_SENTENCES),
-            "max_sentences": (int, 1, MAX_SENTENCES),
-            "temperature": (float, 0.001, 100),
-            "top_k": (int, 0, 10**9),
-            "top_p": (float, 0.001, 1),
-            "seed": (int, 0, 2**32),
-            "samples": (int, 1, MAX_WIDTH),
-            "rerank": (float, 0, 1000),
-        }
-        for name, limit in limits.items():
-            require_number(f"search.{name}", getattr(self, name), *limit)
+    def check(self) -> None:
+        require_number("search.min_length", self.min_length, int, 0, self.max_length)
 
     @property
     def reranks(self) -> bool:
@@ -66,9 +52,8 @@ class SearchSettings:
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
         """These settings with the user's changes, of which None means no change."""
+        require_known_keys("search", changes, [field.name for field in fields(self)])
         changes = {name: value for name, value in changes.items() if value is not None}
-        for name in changes:
-            require_choice("search setting", name, [field.name for field in fields(self)])
         if self.method == "sample" and "beam_size" in changes:
             changes.setdefault("method", "beam")
         settings = replace(self, **changes)

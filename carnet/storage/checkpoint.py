@@ -2,6 +2,7 @@
 
 import pickle
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
@@ -12,100 +13,109 @@ from torch import Tensor
 from carnet.errors import CarnetError, require
 from carnet.files import atomic_write
 from carnet.metrics import DocumentFrequencies
-from carnet.models.backbones.base import Backbone
-from carnet.models.build import build_backbone, build_model
+from carnet.models.build import build_model
 from carnet.models.model import CaptionModel
-from carnet.settings.config import MODEL_GROUPS, Config, check_values, require_known_components
-from carnet.types import Preprocessing
+from carnet.settings.base import Plain
+from carnet.settings.training import TrainSettings
+from carnet.storage.encoder import BACKBONE, StoredEncoder, to_model_names
+from carnet.storage.migrations import FORMAT_KEY, FORMAT_VERSION, upgrade_checkpoint
+from carnet.storage.trust import require_no_foreign_code
+from carnet.text.choice import load_tokenizer
+from carnet.text.tokenizer import Tokenizer
 
-FORMAT_VERSION = 1
-BACKBONE = "backbone."
 SHIPPED = Path(__file__).parents[1] / "shipped"
 
 
 @dataclass
 class Checkpoint:
-    """`docs/checkpoints.md` describes each field."""
+    """`docs/checkpoints.md` describes the file."""
 
-    config: Config
-    vocabulary: list[str]
-    feature_dim: int
-    preprocessing: dict[str, Any] | None
-    backbone_hash: str | None
-    fingerprint: dict[str, str]
-    frequencies: dict[str, Any]
+    settings: TrainSettings
+    tokenizer: Tokenizer
+    encoder: StoredEncoder
+    fingerprint: dict[str, str]  # of each split
+    frequencies: DocumentFrequencies  # of the training captions' n-grams
     weights: dict[str, Tensor]
     epoch: int = 0
-    architecture: dict[str, Any] | None = None
-    training: dict[str, Any] | None = None
+    images: Plain | None = None  # which images it has seen: `seen.py` reads and writes this
+    training: dict[str, Any] | None = None  # all else that resuming needs
 
     def save(self, path: Path) -> None:
+        content = {
+            FORMAT_KEY: FORMAT_VERSION,
+            "config": self.settings.plain(),
+            "vocabulary": self.tokenizer.tokens,
+            "tokenizer": self.tokenizer.state(),
+            **vars(self.encoder),
+            "frequencies": {
+                "keys": torch.from_numpy(self.frequencies.keys),
+                "counts": torch.from_numpy(self.frequencies.counts),
+                "images": self.frequencies.images,
+            },
+            **{name: getattr(self, name) for name in _STORED_AS_THEY_ARE},
+        }
         with atomic_write(path) as file:
             try:
-                torch.save({"carnet_format": FORMAT_VERSION, **vars(self)}, file)
+                torch.save(content, file)
             except RuntimeError as error:  # torch hides the failed write behind its own check
                 raise error.__context__ or error from None
 
     @classmethod
     def load(cls, path: Path, trust: bool = False) -> Self:
         content = _read(path)
-        version = content.get("carnet_format") if isinstance(content, dict) else None
-        if not isinstance(version, int):
-            raise CarnetError(f"{path} is not a carnet checkpoint.")
-        require(
-            version <= FORMAT_VERSION,
-            f"{path} has format {version}, which is newer than this carnet. Upgrade carnet.",
-        )
+        version = content.get(FORMAT_KEY) if isinstance(content, dict) else None
+        require(isinstance(version, int), f"{path} is not a carnet checkpoint.")
         try:
-            checkpoint = cls(**{field.name: content[field.name] for field in fields(cls)})
-            check_values(checkpoint.config)
-            lost = {*MODEL_GROUPS, "data", "search", "finetune"} - checkpoint.config.keys()
-            require(not lost, f"{path} is damaged: its config lacks {', '.join(sorted(lost))}.")
-            if not trust:
-                require_known_components(checkpoint.config, path)
-        except (KeyError, TypeError, AttributeError) as error:
+            checkpoint = cls._parse(upgrade_checkpoint(content))
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
             raise CarnetError(f"{path} is damaged: {error!r}.") from error
+        except CarnetError as error:
+            raise CarnetError(f"{path} cannot be used: {error}") from error
+        if not trust:
+            require_no_foreign_code(checkpoint.settings.foreign_code(), path)
         return checkpoint
+
+    @classmethod
+    def _parse(cls, content: dict[str, Any]) -> Self:
+        def present(names: Sequence[str]) -> dict[str, Any]:
+            return {name: content[name] for name in names if name in content}
+
+        settings, counted = TrainSettings.parse(content["config"]), content["frequencies"]
+        return cls(
+            settings,
+            load_tokenizer(settings.data, content["vocabulary"], content.get("tokenizer")),
+            StoredEncoder(**present([each.name for each in fields(StoredEncoder)])),
+            frequencies=DocumentFrequencies(
+                counted["keys"].numpy(), counted["counts"].numpy(), counted["images"]
+            ),
+            **present(_STORED_AS_THEY_ARE),
+        )
 
     @property
     def tuned(self) -> bool:
         """Whether the backbone has learnt, so that cached features no longer describe it."""
         learnt = any(name.startswith(BACKBONE) for name in self.weights)
-        return learnt and (self.architecture is None or self.config["finetune"]["blocks"] > 0)
-
-    def document_frequencies(self) -> DocumentFrequencies:
-        keys, counts, images = (self.frequencies[name] for name in ("keys", "counts", "images"))
-        return DocumentFrequencies(keys.numpy(), counts.numpy(), images)
-
-    def backbone(self) -> Backbone | None:
-        encoder = self.config["encoder"]
-        if self.architecture is not None:  # the backbone's weights are all here
-            encoder = {**encoder, **self.architecture, "pretrained": False}
-        backbone = build_backbone(encoder)
-        if backbone is not None and self.preprocessing is not None:
-            backbone.preprocessing = Preprocessing(**self.preprocessing)
-            require(
-                self.architecture is not None or backbone.weights_hash() == self.backbone_hash,
-                f"The weights now published as {backbone.weights} are not the ones that this "
-                "checkpoint was trained on. `carnet export backbone=true` stores them with it.",
-            )
-        return backbone
+        return learnt and (self.encoder.architecture is None or self.settings.finetune.blocks > 0)
 
     def model(self) -> CaptionModel:
-        model = build_model(self.config, self.backbone(), self.feature_dim, len(self.vocabulary))
+        backbone = self.encoder.build(self.settings.encoder)
+        model = build_model(self.settings, backbone, self.encoder.feature_dim, self.tokenizer)
         load_weights(model, self.weights)
         return model.eval()
 
 
-def load_weights(model: CaptionModel, weights: dict[str, Tensor]) -> None:
+_STORED_AS_THEY_ARE = ("fingerprint", "weights", "epoch", "images", "training")
+
+
+def load_weights(model: CaptionModel, stored: dict[str, Tensor]) -> None:
     """Only the backbone's weights may be absent."""
-    own = model.state_dict()
+    weights, own = to_model_names(model.backbone, stored), model.state_dict()
     needed = {name for name in own if not name.startswith(BACKBONE)}
     for name in sorted(needed | weights.keys()):
-        stored, built = (list(x[name].shape) if name in x else "absent" for x in (weights, own))
+        there, here = (list(x[name].shape) if name in x else "absent" for x in (weights, own))
         require(
-            stored == built,
-            f"The checkpoint does not fit the model: {name} is {stored} there, and {built} here.",
+            there == here,
+            f"The checkpoint does not fit the model: {name} is {there} there, and {here} here.",
         )
     model.load_state_dict(weights, strict=False)
 

@@ -158,3 +158,7 @@ def _spell(token: str) -> list[str]:
     if _CONTRACTION.fullmatch(token):
         return [token.replace("\u2019", "'")]
     return [_RESPELT.get(token) or token.replace("&amp;", "&").translate(_FACE_BRACKETS)]
+
+
+def without_brackets(words: list[str]) -> list[str]:
+    return words if BRACKETS.isdisjoint(words) else [w for w in words if w not in BRACKETS]

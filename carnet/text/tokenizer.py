@@ -1,41 +1,46 @@
-"""Captions to the tokens that a model learns and that scores count, and back."""
+"""What a model asks of its tokenizer."""
 
-import re
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from carnet.text import ptb
-from carnet.text.sentences import split_sentences
-
-SPACE = "▁"  # stands for a space among character tokens
-_BEFORE_CLITIC = re.compile(r"(?<=\w) (?=(?:n't|'(?:s|re|ve|ll|d|m))(?: |$))")
+from carnet.text.special import SpecialTokens
 
 
-@dataclass(frozen=True)
-class Tokenizer:
-    unit: str = "words"  # or characters, for scripts that are written without spaces
-    paragraphs: bool = False
-
-    def for_scoring(self, text: str) -> list[str]:
-        """Words are coco-caption's tokens."""
-        words = ptb.tokenize(text)
-        return words if self.unit == "words" else list("".join(_without_brackets(words)))
-
-    def sentences(self, text: str) -> list[list[str]]:
-        """The tokens to learn. Outside paragraphs, a caption is one sentence."""
-        parts = split_sentences(text) if self.paragraphs else [text]
-        sentences = filter(None, (_without_brackets(ptb.tokenize(part)) for part in parts))
-        return [words if self.unit == "words" else list(SPACE.join(words)) for words in sentences]
-
-    def join(self, sentences: Sequence[Sequence[str]]) -> str:
-        if self.unit == "words":
-            texts = [_BEFORE_CLITIC.sub("", " ".join(words)) for words in sentences]
-        else:
-            texts = ["".join(characters).replace(SPACE, " ") for characters in sentences]
-        return " ".join(f"{text.removesuffix('.')}." if self.paragraphs else text for text in texts)
+class Word(NamedTuple):
+    text: str
+    places: list[int]  # of its tokens in the caption
 
 
-def _without_brackets(words: list[str]) -> list[str]:
-    if ptb.BRACKETS.isdisjoint(words):
-        return words
-    return [word for word in words if word not in ptb.BRACKETS]
+class Tokenizer(ABC):
+    tokens: list[str]  # by id
+    special: SpecialTokens
+    paragraphs: bool  # whether a text is split into sentences
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @abstractmethod
+    def encode(
+        self, text: str, max_length: int | None = None, max_sentences: int | None = None
+    ) -> list[int]:
+        """`sentence SEP sentence ... EOS`, cut to the limits."""
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+    @abstractmethod
+    def words(self, ids: Sequence[int]) -> list[Word]:
+        """The units that attention is drawn for."""
+
+    @abstractmethod
+    def scored_ids(self, ids: Sequence[int]) -> Sequence[int]:
+        """A number for each word and boundary that rewards and consensus count in a caption."""
+
+    def reference_ids(self, text: str) -> Sequence[int]:
+        """As `scored_ids`, for a whole reference caption."""
+        return self.scored_ids(self.encode(text))
+
+    def state(self) -> dict[str, Any] | None:
+        """What a checkpoint must hold, besides `tokens`, to make this tokenizer again."""
+        return None

@@ -1,115 +1,143 @@
-"""The LightningDataModule: a corpus and its vocabulary, as batches."""
+"""The LightningDataModule: a corpus as batches, in an order that a resumed run can take up."""
 
 import signal
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule, Trainer
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset, SequentialSampler
 
-from carnet.data.batches import SearchBatches, TrainingBatches, deal, training_targets
+from carnet.data.batches import SEARCH_BATCH, CaptionedImages, split_into_batches
 from carnet.data.corpus import Corpus
-from carnet.data.features.region_files import RegionFiles
-from carnet.data.features.sources import CachedSource, OutsideSource, PixelSource, Source
-from carnet.errors import require
-from carnet.models.model import CaptionModel
-from carnet.settings.config import Config
-from carnet.text.vocabulary import Vocabulary
-from carnet.training.history import History
-from carnet.training.schedule import Schedule
+from carnet.data.features.sources import ImageSources, Source
+from carnet.errors import STOP_SIGNALS, require
+from carnet.settings.training import TrainSettings
+from carnet.storage.position import Position
+from carnet.text.tokenizer import Tokenizer
 from carnet.types import Batch, map_tensors
 
 ACCELERATOR_WORKERS = 4
+Key = tuple[int, list[int]]  # an epoch, counted from 1, and a batch's places in the split
 
 
 class CaptionData(LightningDataModule):
-    trainer: Trainer
+    trainer: Any  # its flags are attributes that a type checker cannot see
 
     def __init__(
-        self,
-        config: Config,
-        corpus: Corpus,
-        vocabulary: Vocabulary,
-        model: CaptionModel,
-        outside: RegionFiles | None,
-        history: History,
+        self, settings: TrainSettings, corpus: Corpus, tokenizer: Tokenizer, sources: ImageSources
     ) -> None:
         super().__init__()
-        self.config, self.corpus, self.history = config, corpus, history
-        self.backbone, self.outside = model.backbone, outside
-        limits = config["data"]["max_caption_length"], config["data"]["max_sentences"]
-        self.targets = [
-            [training_targets(caption, vocabulary, *limits) for caption in image]
-            for image in corpus.training_sentences
-        ]
-        if self.backbone is not None:
-            self.cached = CachedSource(self.backbone, corpus.digests, model.head.reads_regions)
+        self.settings, self.corpus, self.sources = settings, corpus, sources
+        self.position = Position()
+        limits = settings.data.max_caption_length, settings.data.max_sentences
+        self.train, self.val = (
+            CaptionedImages(
+                records,
+                [[tokenizer.encode(text, *limits) for text in each.captions] for each in records],
+                tokenizer.special.bos,
+            )
+            for records in (corpus.splits["train"], corpus.splits["val"])
+        )
+        self.train.augment = settings.augment
+        self.train.captions_per_image = settings.captions_per_image
+        self.train.transforms = [each.build() for each in settings.augment.transforms.values()]
 
-    def source(self, split: str) -> Source:
-        """For the epoch in progress: the cache, whenever it gives what the backbone would."""
-        if self.backbone is None:
-            assert self.outside is not None
-            return OutsideSource(self.outside)
-        augment = self.config["augment"] if split == "train" else {"crop": False, "flip": 0}
-        if augment["crop"] or Schedule(self.config).tunes(self.history.epoch):
-            return PixelSource(self.backbone.preprocessing)
-        for flip in (False, True) if augment["flip"] else (False,):
-            records = self.corpus.splits[split]
-            self.cached.fill(self.backbone, records, flip, quiet=not self.trainer.is_global_zero)
-        return self.cached
+    def state_dict(self) -> dict[str, Any]:
+        return vars(self.position).copy()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.position = Position(**state_dict)
 
     def train_dataloader(self) -> DataLoader[Batch]:
-        ranks, images = self.trainer.world_size, len(self.targets)
-        require(images >= 2 * ranks, f"Training needs {2 * ranks} images, and there are {images}.")
-        order = np.random.default_rng([self.config["seed"], self.history.epoch]).permutation(images)
-        batches = deal(order, self.config["batch_size"], self.trainer.global_rank, ranks)
-        # Cut here and not by Lightning, so that the schedule and a resumed epoch know of it.
-        limit = self.config["trainer"].get("limit_train_batches", 1.0)
-        batches = batches[
-            : max(1, int(limit * len(batches))) if isinstance(limit, float) else limit
-        ]
-        self.batches_per_epoch = len(batches)
-        remaining = TrainingBatches(
-            self.corpus.splits["train"],
-            self.targets,
-            self.source("train"),
-            batches[self.history.batch :],
-            seed=(self.config["seed"], self.history.epoch),
-            captions_per_image=self.config["captions_per_image"],
-            **self.config["augment"],
-        )
-        # A run that stopped in validation has no batch left. An empty step leads Lightning there.
-        return self._loader(remaining if len(remaining) else [None])
+        trainer, images = self.trainer, len(self.train.records)
+        needed = 2 * trainer.world_size
+        require(images >= needed, f"Training needs {needed} images, and there are {images}.")
+
+        def batches(epoch: int) -> list[list[int]]:
+            rng = np.random.default_rng(
+                [self.settings.seed, 0 if trainer.overfit_batches else epoch]
+            )
+            return self._share(rng.permutation(images), self.settings.batch_size)
+
+        def remaining(epoch: int) -> list[list[int]]:
+            return [] if self.position.is_at_end else batches(epoch)[self.position.batch :]
+
+        return self._loader(self.train, remaining, len(batches(1)))
 
     def val_dataloader(self) -> DataLoader[Batch]:
-        place = self.trainer.global_rank, self.trainer.world_size
-        return self._loader(SearchBatches(self.corpus.splits["val"], self.source("val"), *place))
+        batches = self._share(np.arange(len(self.val.records)), SEARCH_BATCH)
+        return self._loader(self.val, lambda _: batches, len(batches))
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, *_: Any) -> Any:
-        if batch is None:
-            return None
-        images = map_tensors(lambda tensor: tensor.to(device, non_blocking=True), batch.images)
+        on_cuda = device.type == "cuda"  # elsewhere, a copy that does not block can lose data
+        images = map_tensors(lambda tensor: tensor.to(device, non_blocking=on_cuda), batch.images)
         return batch._replace(images=images)
 
-    def _loader(self, batches: Any) -> DataLoader[Batch]:
-        device = self.trainer.strategy.root_device.type
-        workers = self.config["data"]["workers"]
+    def _share(self, order: np.ndarray, size: int) -> list[list[int]]:
+        return split_into_batches(order, size, self.trainer.global_rank, self.trainer.world_size)
+
+    def _loader(
+        self, images: CaptionedImages, batches: Callable[[int], list[list[int]]], length: int
+    ) -> DataLoader[Batch]:
+        trainer, settings, augment = self.trainer, self.settings, images.augment
+        # The cache serves whenever it gives what the backbone would. A trial run skips filling it.
+        pixels_from = settings.finetune.from_epoch if settings.finetune.blocks else np.inf
+        if trainer.fast_dev_run or trainer.overfit_batches or (augment and augment.needs_pixels):
+            pixels_from = 0
+        frozen = pixels = self.sources.direct()
+        if trainer.current_epoch + 1 < pixels_from:
+            flips = bool(augment and augment.flip)
+            frozen = self.sources.cached(images.records, flips, quiet=not trainer.is_global_zero)
+
+        device, workers = trainer.strategy.root_device.type, settings.data.workers
         if workers is None:  # on the CPU, workers would take their cores from the model
             workers = 0 if device == "cpu" else ACCELERATOR_WORKERS
         return DataLoader(
-            batches,
-            None,
+            _Batches(images, settings.seed, frozen, pixels, pixels_from),
+            batch_size=None,
+            sampler=_EpochSampler(trainer, batches, length),
             num_workers=workers,
+            persistent_workers=workers > 0,
             pin_memory=device == "cuda",
             collate_fn=_unchanged,
             worker_init_fn=_ignore_signals,
         )
 
 
+@dataclass
+class _Batches(Dataset[Batch]):
+    """It learns the epoch from each key, so that one set of workers serves the whole run."""
+
+    images: CaptionedImages
+    seed: int
+    frozen: Source
+    pixels: Source
+    pixels_from: float  # an epoch
+
+    def __getitem__(self, key: Key) -> Batch:
+        epoch, indices = key
+        source = self.pixels if epoch >= self.pixels_from else self.frozen
+        return self.images.batch(indices, source, (self.seed, epoch))
+
+
+class _EpochSampler(SequentialSampler):
+    """Lightning would replace a sampler of any other class, for `overfit_batches`."""
+
+    def __init__(self, trainer: Trainer, batches: Callable[[int], list[list[int]]], length: int):
+        super().__init__(range(length))
+        self.trainer, self.batches = trainer, batches
+
+    def __iter__(self) -> Iterator[Any]:
+        epoch = self.trainer.current_epoch + 1
+        return ((epoch, indices) for indices in self.batches(epoch))
+
+
 def _ignore_signals(worker: int) -> None:
     """A terminal or a scheduler signals every process, but workers must last until the save."""
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
 

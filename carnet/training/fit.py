@@ -1,129 +1,96 @@
-"""One process's part in a run: from a config to checkpoints."""
+"""One process's part in a run, from its settings to its results."""
 
-from pathlib import Path
+from typing import Any
 
 import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import TensorBoardLogger
 
-from carnet.data.corpus import Corpus, load_usable_corpus
 from carnet.data.features.region_files import open_outside_features
-from carnet.errors import CarnetError, require
-from carnet.models.build import build_backbone, build_model
-from carnet.models.model import CaptionModel
-from carnet.settings.config import Config
-from carnet.storage.checkpoint import Checkpoint, find_checkpoint, load_weights
+from carnet.data.features.sources import ImageSources
+from carnet.errors import require
+from carnet.inference.results import write_results
+from carnet.metrics import SCORE_KEYS
+from carnet.settings.base import flatten
+from carnet.settings.training import TrainSettings
+from carnet.storage.checkpoint import Checkpoint, find_checkpoint
+from carnet.storage.position import Position
 from carnet.storage.runs import Run
-from carnet.text.vectors import vector_width
-from carnet.text.vocabulary import Vocabulary
-from carnet.tokens import FIRST_WORD
+from carnet.storage.seen import training_corpus
+from carnet.storage.starting import first_backbone, first_model
+from carnet.training.checkpoint_io import CarnetIO
 from carnet.training.data import CaptionData
-from carnet.training.finish import finish
-from carnet.training.history import History
 from carnet.training.module import CaptionModule
-from carnet.training.records import Recorder
-from carnet.training.saving import Saver
-from carnet.training.starting import first_checkpoint, inherit_weights, load_word_vectors
-from carnet.training.trainer import build_trainer
+from carnet.training.trainer import build_run_trainer
 
 
-def fit(config: Config, run: Run) -> None:
+def fit(settings: TrainSettings, run: Run) -> None:
     """Train, from `last.ckpt` if the run has one, and score the best checkpoint."""
-    trainer = build_trainer(config)
-    module = _prepare(config, run, trainer)
-    history = module.history
-    recorder = Recorder(module, run.folder)
-    saver = Saver(module, recorder, run)
-    trainer.callbacks += [recorder, saver]  # type: ignore[attr-defined]
-    # Events after the checkpoint belong to steps that are about to be repeated.
-    purge = history.step + 1 if history.step else None
-    logger = TensorBoardLogger(run.folder, "", "", default_hp_metric=False, purge_step=purge)
-    trainer.loggers = [logger]
-
-    if (
-        not module.schedule.is_over(history.epoch - 1, history.best_epoch(saver.score))
-        or history.batch
-    ):
-        if trainer.is_global_zero:  # only now is it certain that these settings work
-            run.begin_training(config)
-        trainer.fit_loop.epoch_progress.current.processed = history.epoch - 1  # type: ignore[attr-defined]
-        trainer.fit(module, datamodule=module.data)
-    if trainer.is_global_zero:
-        history.write_tables(run.folder)
-        device = str(trainer.strategy.root_device)
-        finish(config, run, module.data.corpus, module.data.outside, logger, device)
-
-
-def _prepare(config: Config, run: Run, trainer: Trainer) -> CaptionModule:
-    say = print if trainer.is_global_zero else lambda *_, **__: None
-    torch.manual_seed(config["seed"])
-    last = Checkpoint.load(run.last, config["trust"]) if run.last.exists() else None
+    last = Checkpoint.load(run.last, settings.trust) if run.last.exists() else None
     parent = None
-    if config["init_from"] and not last:
-        parent = Checkpoint.load(find_checkpoint(config["init_from"]), config["trust"])
-    outside = open_outside_features(config["encoder"])
-    backbone = last.backbone() if last else build_backbone(config["encoder"])
-    feature_dim = backbone.feature_dim if backbone else outside.width  # type: ignore[union-attr]
-    build_model(config, backbone, feature_dim, FIRST_WORD)  # refuses what cannot work, before data
-    if backbone is not None:
-        backbone.unfreeze(config["finetune"]["blocks"])
-    vectors = Path(config["word_vectors"]) if config["word_vectors"] and not last else None
-    if vectors and (width := vector_width(vectors)) != config["embedding_dim"]:
-        raise CarnetError(f"{vectors} has {width} numbers a word: leave embedding_dim unset.")
+    if settings.init_from and not last:
+        parent = Checkpoint.load(find_checkpoint(settings.init_from), settings.trust)
+    position, io = _position(last, run), CarnetIO(run.best)
+    trainer = build_run_trainer(settings, run, io, position.steps)
+    say = print if trainer.is_global_zero else lambda *_, **__: None
 
-    corpus = load_usable_corpus(config["data"], outside, say)
-    require(
-        corpus.splits["val"], "Training needs validation images: give val a share of data.splits."
-    )
-    vocabulary = _vocabulary(config, corpus, last, parent)
-    require(len(vocabulary) > FIRST_WORD, "No word is common enough. Try data.min_word_count=1.")
-    model = build_model(config, backbone, feature_dim, len(vocabulary))
-    if last:
-        start, history = last, _restore(model, last, corpus, run, trainer)
-    else:
-        start, history = first_checkpoint(config, corpus, vocabulary, model, feature_dim), History()
-    start.config = config
-    if vectors:
-        say(load_word_vectors(model, vocabulary, vectors))
-    if parent:
-        start.weights = inherit_weights(model, parent, start.backbone_hash)
-    if config["word_vectors"] and config["freeze_word_vectors"]:
-        model.decoder.embedding.requires_grad_(False)
-
+    torch.manual_seed(settings.seed)
+    outside = open_outside_features(settings.encoder)
+    backbone, encoder = first_backbone(settings, outside, last, parent)
+    corpus = training_corpus(settings.data, outside, say, last, parent)
+    model, start = first_model(settings, backbone, encoder, corpus, last, parent, say)
+    io.module = module = CaptionModule(model, start)
+    sources = ImageSources(backbone, outside, corpus.digests, model.head.reads_regions)
+    data = CaptionData(settings, corpus, model.tokenizer, sources)
     images = ", ".join(f"{len(records):,} {split}" for split, records in corpus.splits.items())
-    size = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
-    say(
-        f"Images: {images}. Tokens: {len(vocabulary):,}. Trainable parameters: {size:,}.",
-        flush=True,
+    size = sum(parameter.numel() for parameter in module.trained.values())
+    say(f"Images: {images}. Tokens: {len(model.tokenizer):,}. Trainable parameters: {size:,}.")
+
+    if not (last and _is_over(position, settings, last.settings, trainer)):
+        require(
+            not position.batch or position.ranks == trainer.world_size,
+            f"This run stopped within an epoch on {position.ranks} devices. Use as many.",
+        )
+        if trainer.is_global_zero:  # only now is it certain that these settings work
+            run.begin_training(settings)
+        _log(trainer, settings, {})
+        trainer.fit(module, datamodule=data, ckpt_path=run.last if last else None)
+        if trainer.fast_dev_run:  # type: ignore[attr-defined]
+            return
+        if trainer.checkpoint_callback.best_model_score is None:  # type: ignore[union-attr]
+            trainer.save_checkpoint(run.best, weights_only=False)  # nothing was validated
+    if trainer.is_global_zero:
+        results = write_results(settings, run, corpus, outside, str(trainer.strategy.root_device))
+        if results:
+            _log(trainer, settings, results)
+
+
+def _position(last: Checkpoint | None, run: Run) -> Position:
+    require(not last or last.training, f"{run.last} holds no training state. Use init_from=.")
+    return Position(**last.training["position"]) if last and last.training else Position()
+
+
+def _is_over(position: Position, new: TrainSettings, old: TrainSettings, trainer: Trainer) -> bool:
+    stays_stopped = position.has_stopped and (new.patience, new.callbacks) == (
+        old.patience,
+        old.callbacks,
     )
-    data = CaptionData(config, corpus, vocabulary, model, outside, history)
-    return CaptionModule(model, start, data)
+    at_limit = position.epoch >= new.trainer.max_epochs or 0 <= trainer.max_steps <= position.steps
+    return stays_stopped or at_limit
 
 
-def _vocabulary(
-    config: Config, corpus: Corpus, last: Checkpoint | None, parent: Checkpoint | None
-) -> Vocabulary:
-    if last:
-        return Vocabulary(last.vocabulary)
-    vocabulary = corpus.vocabulary(config["data"]["min_word_count"])
-    return Vocabulary(parent.vocabulary).extended(vocabulary) if parent else vocabulary
-
-
-def _restore(
-    model: CaptionModel, last: Checkpoint, corpus: Corpus, run: Run, trainer: Trainer
-) -> History:
-    if last.training is None:
-        raise CarnetError(f"{run.last} holds no training state. Start from it with init_from=.")
-    changed = [split for split, own in corpus.fingerprint.items() if last.fingerprint[split] != own]
-    require(
-        not changed,
-        f"The data has changed since this run began ({', '.join(changed)}), so it cannot resume. "
-        f"To go on with the new data, start a run with init_from={run.last}",
-    )
-    history = History(**last.training["history"])
-    require(
-        not history.batch or last.training["ranks"] == trainer.world_size,
-        f"This run stopped within an epoch on {last.training['ranks']} devices. Use as many.",
-    )
-    load_weights(model, last.weights | last.training["weights"])
-    return history
+def _log(trainer: Trainer, settings: TrainSettings, results: dict[str, Any]) -> None:
+    """The settings, with the final scores once there are any."""
+    values = {key: "null" if x is None else x for key, x in flatten(settings.plain())}
+    splits = [(split, results.get(split, {})) for split in ("val", "test")]
+    final = {f"final/{s}_{key}": own[key] for s, own in splits for key in SCORE_KEYS if key in own}
+    for logger in trainer.loggers:
+        if isinstance(logger, TensorBoardLogger):  # it takes the settings once, with their scores
+            if final:
+                logger.log_hyperparams(values, final)
+        elif final:
+            logger.log_metrics(final, trainer.global_step)
+        else:
+            logger.log_hyperparams(values)
+        if final:
+            logger.finalize("success")

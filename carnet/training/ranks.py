@@ -1,7 +1,7 @@
 """A process per device on one machine.
 
 Lightning's launcher runs the whole command line again in each process, which repeats a sweep and
-makes a folder per rank. These processes get the finished config instead.
+makes a folder per rank. These processes get the finished settings instead.
 """
 
 import multiprocessing
@@ -13,18 +13,18 @@ import torch
 from torch.multiprocessing import ProcessExitedException, start_processes
 
 from carnet.errors import CarnetError, Stopped, stop_on_signals
-from carnet.settings.config import Config
+from carnet.models.kernels import acceleration
+from carnet.settings.training import TrainSettings
 from carnet.storage.runs import Run
 
 
-def train_on_devices(config: Config, run: Run) -> None:
-    from carnet.training.fit import fit  # see `_train_rank`
-    from carnet.training.trainer import build_trainer
+def train_on_devices(settings: TrainSettings, run: Run) -> None:
+    from carnet.training.trainer import build_trainer  # see `_train_rank`
 
-    trainer = build_trainer(config)
+    trainer = build_trainer(settings)
     cluster = getattr(trainer.strategy, "cluster_environment", None)
     if trainer.world_size == 1 or (cluster and cluster.creates_processes_externally):
-        return fit(config, run)
+        return _fit(settings, run)
     if trainer.num_nodes > 1:
         raise CarnetError("trainer.num_nodes above 1 needs torchrun or SLURM to start the ranks.")
 
@@ -32,7 +32,7 @@ def train_on_devices(config: Config, run: Run) -> None:
         port = free.getsockname()[1]
     failures = multiprocessing.get_context("spawn").SimpleQueue()
     threads = max(1, torch.get_num_threads() // trainer.world_size)
-    arguments = (config, run, port, threads, failures)
+    arguments = (settings, run, port, threads, failures)
     ranks = start_processes(_train_rank, arguments, trainer.world_size, join=False)
     while True:
         try:
@@ -49,7 +49,7 @@ def train_on_devices(config: Config, run: Run) -> None:
 
 def _train_rank(
     rank: int,
-    config: Config,
+    settings: TrainSettings,
     run: Run,
     port: int,
     threads: int,
@@ -60,9 +60,14 @@ def _train_rank(
     torch.set_num_threads(threads)
     try:
         with stop_on_signals():
-            from carnet.training.fit import fit
-
-            fit(config, run)
+            _fit(settings, run)
     except (CarnetError, Stopped) as failure:
         failures.put(failure)
         raise SystemExit(1) from None
+
+
+def _fit(settings: TrainSettings, run: Run) -> None:
+    from carnet.training.fit import fit
+
+    with acceleration(settings.accelerate):
+        fit(settings, run)

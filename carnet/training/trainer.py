@@ -1,61 +1,102 @@
-"""Lightning's Trainer, from the `trainer` config group."""
+"""Lightning's Trainer, from the `trainer`, `logger` and `callbacks` config groups."""
 
 import inspect
 import logging
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import torch
-from pytorch_lightning import Trainer
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import callbacks as lightning_callbacks
+from pytorch_lightning.loggers import Logger, TensorBoardLogger
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from carnet.errors import CarnetError, require_choice
+from carnet.errors import CarnetError, require
 from carnet.models.kernels import has_fast_bfloat16
-from carnet.settings.config import Config
+from carnet.settings.component import Component, require_known_keys
+from carnet.settings.training import TrainSettings
+from carnet.storage.runs import Run
+from carnet.training.averaging import Averaging
+from carnet.training.checkpointing import Best, Last, Patience
+from carnet.training.display import Examples, ProgressBar
+from carnet.training.tables import Tables
 
-PRECISIONS = ("32", "32-true", "bf16-mixed", "16-mixed")
-# An epoch ends with one validation, of the weights that are then saved, and clipping is by norm.
-UNSUPPORTED = {"val_check_interval", "overfit_batches", "gradient_clip_algorithm", "callbacks"}
-EXPECTED_WARNINGS = ("many workers", "in eval mode", "LeafSpec", "logging interval", "yielded None")
-QUIETER = {"enable_progress_bar", "enable_model_summary"}  # Lightning's own are always off
+# Flags that a run cannot do without, or that have a config group of their own.
+FIXED = {"logger", "callbacks", "plugins", "enable_checkpointing", "barebones"}
+FIXED |= {"use_distributed_sampler", "inference_mode", "default_root_dir"}
+EXPECTED_WARNINGS = (
+    *("many workers", "in eval mode", "LeafSpec", "logging interval", "exists and is not empty"),
+    *("dataloader is not resumable", "before `optimizer.step"),
+)
 
 
-def build_trainer(config: Config) -> Trainer:
-    logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
-    logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
+def build_trainer(settings: TrainSettings, **parts: Any) -> Trainer:
+    """Without `parts`, it has no logger or callback, and serves to check flags and find devices."""
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    logging.getLogger("pytorch_lightning.profilers").setLevel(logging.INFO)
     for expected in EXPECTED_WARNINGS:
         warnings.filterwarnings("ignore", f".*{expected}")
 
-    settings = dict(config["trainer"])
-    ours: dict[str, Any] = {
-        "logger": False,
-        "enable_checkpointing": False,
+    flags: dict[str, Any] = {
         "enable_model_summary": False,
-        "enable_progress_bar": False,
         "num_sanity_val_steps": 0,
-        "reload_dataloaders_every_n_epochs": 1,
-        "use_distributed_sampler": False,
-        "inference_mode": False,
-        "plugins": [SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else None,
+        "log_every_n_steps": 10,
     }
-    allowed = inspect.signature(Trainer).parameters.keys() - ours - UNSUPPORTED | QUIETER
-    settings = {key: value for key, value in settings.items() if key not in QUIETER}
-    for key in settings:
-        require_choice("trainer key", key, allowed)
-    settings.pop("limit_train_batches", None)  # the data module applies it
-    if settings["precision"] == "auto":
-        on_gpu = settings["accelerator"] != "cpu" and torch.cuda.is_available()
+    flags |= settings.trainer.plain()
+    require_known_keys(
+        "trainer", flags, [k for k in inspect.signature(Trainer).parameters if k not in FIXED]
+    )
+    require(flags.get("limit_train_batches") != 0, "trainer.limit_train_batches must be above 0.")
+    if flags["precision"] == "auto":
+        on_gpu = flags.get("accelerator") != "cpu" and torch.cuda.is_available()
         native = on_gpu and has_fast_bfloat16(torch.device("cuda"))
-        settings["precision"] = "bf16-mixed" if native else "32-true"
-    require_choice("trainer.precision", str(settings["precision"]), PRECISIONS)
+        flags["precision"] = "bf16-mixed" if native else "32-true"
+    slurm = [SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else []
+    parts = {"logger": False, **parts, "plugins": [*parts.get("plugins", []), *slurm]}
     try:
-        trainer = Trainer(**settings, **ours)
+        return Trainer(**flags | parts, use_distributed_sampler=False)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise CarnetError(f"The trainer settings cannot be used: {error}") from error
-    if isinstance(trainer.strategy, DDPStrategy) and config["finetune"]["blocks"]:
-        # The blocks to tune are registered from the start, and have no gradient until their epoch.
-        settings["strategy"] = "ddp_find_unused_parameters_true"
-        return Trainer(**settings, **ours)
-    return trainer
+
+
+def build_run_trainer(settings: TrainSettings, run: Run, io: Any, first_step: int) -> Trainer:
+    strategy, tables = build_trainer(settings).strategy, Tables()
+    callbacks: list[Any] = [tables, Examples(run.folder), Patience(settings)]
+    if settings.optimizer.average:
+        callbacks.insert(0, Averaging(settings.optimizer.average, strategy.root_device))
+    if settings.trainer.flags.get("enable_progress_bar", True):
+        callbacks.append(ProgressBar())
+    own = [each.build(kind=Callback) for each in settings.callbacks.values()]
+    if any(isinstance(each, lightning_callbacks.ProgressBar) for each in own):
+        callbacks = [each for each in callbacks if not isinstance(each, ProgressBar)]
+    # Best before last: a kill between the two repeats the epoch, which writes it again.
+    callbacks += [Best(settings, run), *own, Last(run, tables, settings.checkpoint_minutes)]
+
+    unused = settings.finetune.blocks or (
+        settings.attention.name == "none" and settings.head.name != "pooled"
+    )
+    if isinstance(strategy, DDPStrategy) and unused:  # some parameters get no gradient, or not yet
+        flags = settings.trainer.flags | {"strategy": "ddp_find_unused_parameters_true"}
+        settings = replace(settings, trainer=replace(settings.trainer, flags=flags))
+    loggers = [_build_logger(each, run, first_step) for each in settings.logger.values()]
+    return build_trainer(
+        settings,
+        logger=loggers or False,
+        callbacks=callbacks,
+        plugins=[io],
+        default_root_dir=run.folder,
+    )
+
+
+def _build_logger(logger: Component, run: Run, first_step: int) -> Logger:
+    """It writes in the run's folder, unless it is told otherwise."""
+    kind, defaults = logger.resolve(), {}
+    if "save_dir" in inspect.signature(kind).parameters:
+        defaults["save_dir"] = str(run.folder / logger.arguments.get("save_dir", ""))
+    if kind is TensorBoardLogger and first_step:  # later events belong to steps that are repeated
+        defaults["purge_step"] = first_step  # type: ignore[assignment]
+    return logger.updated(**defaults).build(kind=Logger)

@@ -12,5 +12,3 @@ decoder:
   feedforward_ratio: 4
   dropout: 0.1
   position_scale: 0.3  # of the sinusoids, which at 1 drown the word vectors
-
-lr: 0.0005

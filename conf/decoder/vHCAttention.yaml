@@ -12,6 +12,3 @@ decoder:
   dropout: 0.4
   layer_dropout: 0.0  # between LSTM layers
   doubly_stochastic: 0.0  # the weight of equation 14 of Xu et al. 2015
-
-optimizer:
-  average: 0.997

@@ -8,6 +8,8 @@ defaults:
 monitor: val/cider
 encoder:
   size: 320  # a 10 x 10 grid
+optimizer:
+  average: 0.997
 objective:
   from_epoch: 8
   lr: 0.0001

@@ -18,7 +18,8 @@ from tqdm import tqdm
 
 from carnet.errors import CarnetError, require
 from carnet.files import read_text
-from carnet.settings.config import has_outside_features
+from carnet.settings.component import Component, require_known_keys
+from carnet.settings.model import has_outside_features
 
 Size = tuple[int, int]  # width, height
 
@@ -64,11 +65,12 @@ class RegionFiles(ABC):
     def _load(self, key: str, image_size: Size | None) -> Regions: ...
 
 
-def open_outside_features(encoder: Mapping[str, Any]) -> RegionFiles | None:
+def open_outside_features(encoder: Component) -> RegionFiles | None:
     if not has_outside_features(encoder):
         return None
-    require(encoder.get("root"), f"{encoder['name']} features are needed: give encoder.root=DIR.")
-    return open_region_files(encoder["name"], Path(encoder["root"]))
+    require_known_keys("encoder", encoder.arguments, ["root"])
+    require(encoder.get("root"), f"{encoder.name} features are needed: give encoder.root=DIR.")
+    return open_region_files(encoder.label, Path(encoder.get("root")))
 
 
 def open_region_files(kind: str, root: Path) -> RegionFiles:

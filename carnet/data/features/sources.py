@@ -78,3 +78,29 @@ class OutsideSource:
 
     def boxes(self, record: Record) -> np.ndarray | None:
         return self.files.read(region_key(record), open_image(record.path).size).boxes
+
+
+@dataclass
+class ImageSources:
+    """The sources of one model's images."""
+
+    backbone: Backbone | None
+    outside: RegionFiles | None
+    digests: Mapping[int | str, str]
+    with_regions: bool
+
+    def direct(self) -> Source:
+        """Pixels, for a backbone that learns or a picture that is augmented."""
+        if self.backbone is None:
+            assert self.outside is not None
+            return OutsideSource(self.outside)
+        return PixelSource(self.backbone.preprocessing)
+
+    def cached(self, records: Sequence[Record], flips: bool = False, quiet: bool = False) -> Source:
+        """A frozen backbone's features, of which the missing ones are computed now."""
+        if self.backbone is None:
+            return self.direct()
+        source = CachedSource(self.backbone, self.digests, self.with_regions)
+        for flip in (False, True) if flips else (False,):
+            source.fill(self.backbone, records, flip, quiet)
+        return source

@@ -1,7 +1,7 @@
 """Caption files, in the layouts that they are published in, as records."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from carnet.data.readers.paragraphs import read_stanford_paragraphs
 from carnet.data.readers.table import read_table
 from carnet.data.records import Annotations
 from carnet.errors import CarnetError, require, require_choice
+from carnet.settings.component import Component, require_known_keys
 
 Result = TypeVar("Result")
 
@@ -25,20 +26,25 @@ READERS: dict[str, Callable[..., Annotations]] = {
 }
 
 
-def read_annotations(config: Mapping[str, Any]) -> Annotations:
-    """The records of the data set that the plain `data` config describes."""
-    require_choice("data.name", config["name"], READERS)
-    return call_with_config(READERS[config["name"]], config)
+def read_annotations(
+    source: Component, encoding: str = "utf-8", conventions: bool = True
+) -> Annotations:
+    """The records of a data set. `source` has a reader's name, and that reader's own keys."""
+    require_choice("data.name", source.name, READERS)
+    reader = READERS[source.label]
+    given = [key for key, value in source.arguments.items() if value is not None]
+    require_known_keys("data", given, inspect.signature(reader).parameters)
+    return call_with_keys(reader, source.updated(encoding=encoding))
 
 
-def call_with_config(function: Callable[..., Result], config: Mapping[str, Any]) -> Result:
+def call_with_keys(function: Callable[..., Result], source: Component) -> Result:
     """Pass `function` the keys that its signature names. A null leaves its default in place."""
     arguments: dict[str, Any] = {}
     for key, parameter in inspect.signature(function).parameters.items():
-        if config.get(key) is None:
+        if source.get(key) is None:
             require(parameter.default is not parameter.empty, f"data.{key} needs a value.")
         else:
-            value = str(config[key])  # the command line reads a folder called 2017 as a number
+            value = str(source.get(key))  # the command line reads a folder called 2017 as a number
             arguments[key] = _as_path(key, value) if key in PATH_KEYS else value
     return function(**arguments)
 

@@ -7,7 +7,7 @@ from carnet.models.decoders.base import RecurrentDecoder
 from carnet.models.kernels import Linear
 from carnet.models.layout import Groups, to_device
 from carnet.models.lstm import LSTMState
-from carnet.tokens import PAD
+from carnet.settings.values import BelowOne, Few, Weight, Width
 from carnet.types import Captions, Memory
 
 
@@ -16,14 +16,14 @@ class VHCAttention(RecurrentDecoder):
         self,
         vocabulary_size: int,
         memory_dim: int,
-        embedding_dim: int,
-        hidden_dim: int,
+        embedding_dim: Width,
+        hidden_dim: Width,
         attention: MakeAttention,
-        layers: int = 1,
-        dropout: float = 0.0,
-        layer_dropout: float = 0.0,
-        layer_norm: bool = False,
-        doubly_stochastic: float = 0.0,
+        layers: Few,
+        dropout: BelowOne,
+        layer_dropout: BelowOne,
+        layer_norm: bool,
+        doubly_stochastic: Weight,
     ) -> None:
         super().__init__(
             vocabulary_size, embedding_dim, hidden_dim, layers, dropout, layer_dropout, layer_norm
@@ -51,7 +51,7 @@ class VHCAttention(RecurrentDecoder):
         """Equation 14: over a caption, each region's weights should sum to one."""
         if not self.doubly_stochastic:
             return {}
-        real = to_device(captions.targets, attention) != PAD
+        real = to_device(captions.targets, attention) != self.special.pad
         attention = attention * real[:, None]
         totals = attention.new_zeros(len(captions.lengths), attention.shape[1])  # [C, N]
         gaps = (1 - totals.index_add(0, to_device(captions.caption, totals), attention)) ** 2

@@ -1,5 +1,6 @@
 """What the training loop and the search ask of a decoder."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from carnet.models.kernels import Dropout, Linear, fixed_weights
 from carnet.models.layout import EVEN_GROUPS, Groups, to_device, unroll
 from carnet.models.lstm import LSTM
-from carnet.tokens import BOS, PAD, SEP
+from carnet.text.special import SpecialTokens
 from carnet.types import Captions, DecoderOutput, Memory, StepOutput
 
 # Both are tensors nested in tuples, rows first, so that one function reorders any decoder's.
@@ -21,8 +22,16 @@ State = Any  # a row per caption or beam
 class Decoder(nn.Module, ABC):
     embedding: nn.Embedding
     output: nn.Linear  # a row per token, as in the embedding
+    special: SpecialTokens  # its tokenizer's, from `adopt`
     idle_outputs: tuple[int, ...] = ()  # columns of the logits that `step` never lets be drawn
-    follows_shape_alone = False  # the operations of `forward` never depend on a caption's words
+    static_graph = False  # whether `forward` runs the same operations whatever the words are
+
+    @torch.no_grad()
+    def adopt(self, special: SpecialTokens) -> None:
+        """Learn the tokenizer's special ids, once, before any weights are loaded."""
+        self.special = special
+        if (bias := getattr(getattr(self, "output", None), "bias", None)) is not None:
+            bias[[special.pad, special.bos, special.sep]] = -math.log(len(bias))  # they are rare
 
     @abstractmethod
     def start(self, memory: Memory) -> tuple[Context, State]:
@@ -46,7 +55,6 @@ def output_layer(width: int, vocabulary_size: int) -> Linear:
     """Words are numbered from the commonest, so it starts from Zipf's law."""
     layer = Linear(width, vocabulary_size)
     ranks = torch.arange(vocabulary_size) + 2.0
-    ranks[[PAD, BOS, SEP]] = vocabulary_size
     layer.bias = nn.Parameter(-ranks.log())
     return layer
 
@@ -98,7 +106,7 @@ class WordLSTM(Decoder):
 class RecurrentDecoder(WordLSTM):
     """Gives `step` and `forward` to a decoder that defines `start`, and `advance` if it attends."""
 
-    follows_shape_alone = True
+    static_graph = True
 
     def losses(self, memory: Memory, captions: Captions, attention: Any) -> dict[str, Tensor]:
         """Terms to add to the cross-entropy, given each token's attention [n, N]."""

@@ -12,6 +12,7 @@ from carnet.types import Memory, StepOutput
 class Ensemble:
     def __init__(self, members: Sequence[Decoder]) -> None:
         self.members = members
+        self.special = members[0].special
 
     def start(self, memory: Sequence[Memory]) -> tuple[Context, State]:
         starts = [member.start(own) for member, own in zip(self.members, memory, strict=True)]

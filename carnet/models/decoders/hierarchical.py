@@ -15,10 +15,10 @@ from carnet.models.heads import Highway
 from carnet.models.kernels import Linear, fixed_weights
 from carnet.models.layout import places_in_groups, to_device, unroll
 from carnet.models.lstm import LSTM, LSTMState
-from carnet.tokens import BOS, EOS, PAD, SEP
+from carnet.settings.values import BelowOne, Few, Weight, Width
+from carnet.text.special import SpecialTokens
 from carnet.types import Captions, DecoderOutput, Memory, StepOutput, map_tensors, select_rows
 
-END = SEP  # the word RNN's column for the end of a sentence
 CONTINUE, STOP = 0, 1
 
 
@@ -29,19 +29,17 @@ class Sentence(NamedTuple):
 
 
 class Hierarchical(WordLSTM):
-    idle_outputs = (EOS,)
-
     def __init__(
         self,
         vocabulary_size: int,
         memory_dim: int,
-        embedding_dim: int,
-        hidden_dim: int,
-        sentence_dim: int,
-        layers: int = 2,
-        dropout: float = 0.0,
-        layer_norm: bool = False,
-        stop_weight: float = 5.0,
+        embedding_dim: Width,
+        hidden_dim: Width,
+        sentence_dim: Width,
+        layers: Few,
+        dropout: BelowOne,
+        layer_norm: bool,
+        stop_weight: Weight,
     ) -> None:
         # A merge model: the topic joins the word RNN's output only at the last layer.
         super().__init__(
@@ -59,6 +57,10 @@ class Hierarchical(WordLSTM):
         self.topic = Highway(sentence_dim, hidden_dim)
         self.stop_weight = stop_weight
 
+    def adopt(self, special: SpecialTokens) -> None:
+        super().adopt(special)
+        self.idle_outputs = (special.eos,)  # the word RNN ends every sentence in SEP's column
+
     def next_sentence(self, picture: Tensor, state: LSTMState) -> Sentence:
         h, state = self.sentence_lstm(picture, state)
         return Sentence(state, self.topic(h), self.stop(h).float().log_softmax(1))
@@ -72,24 +74,26 @@ class Hierarchical(WordLSTM):
         self, tokens: Tensor, context: Tensor, state: tuple[Sentence, LSTMState]
     ) -> StepOutput:
         sentence, words = state
-        if len(rows := (tokens == SEP).nonzero()[:, 0]):
+        pad, sep, eos = self.special.pad, self.special.sep, self.special.eos
+        if len(rows := (tokens == sep).nonzero()[:, 0]):
             picture = context[rows // (len(tokens) // len(context))]
             new = self.next_sentence(picture, select_rows(sentence.state, rows))
             sentence = map_tensors(lambda old, new: old.index_copy(0, rows, new), sentence, new)
             words = map_tensors(lambda tensor: tensor.index_fill(0, rows, 0), words)
-            tokens = tokens.index_fill(0, rows, BOS)
+            tokens = tokens.index_fill(0, rows, self.special.bos)
 
         h, words = self.lstm(self.embed(tokens), words)
         nested = self.logits(torch.cat([h, sentence.topic], dim=1)).float().log_softmax(1)
         log_probs = nested.clone()
-        log_probs[:, [SEP, EOS]] = nested[:, [END]] + sentence.stop_log_probs
+        log_probs[:, [sep, eos]] = nested[:, [sep]] + sentence.stop_log_probs
         # The word RNN's own EOS column is never a target. Its mass goes where search never does.
-        log_probs[:, PAD] = nested[:, PAD].logaddexp(nested[:, EOS])
+        log_probs[:, pad] = nested[:, pad].logaddexp(nested[:, eos])
         return StepOutput(log_probs, None, (sentence, words))
 
     def forward(self, memory: Memory, captions: Captions) -> DecoderOutput:
         like = memory.pooled
-        begins = np.isin(captions.inputs, (BOS, SEP))  # [n]
+        bos, sep, eos = self.special.bos, self.special.sep, self.special.eos
+        begins = np.isin(captions.inputs, (bos, sep))  # [n]
         sentence = begins.cumsum() - 1  # [n] each token's sentence, counted through the batch
         caption = captions.caption[begins]  # [S] each sentence's caption
         image, place = captions.image[caption], places_in_groups(caption)
@@ -100,7 +104,7 @@ class Hierarchical(WordLSTM):
             sentences = [first]
             for _ in range(place.max()):
                 sentences.append(self.next_sentence(picture, sentences[-1].state))
-            inputs, lengths = np.where(begins, BOS, captions.inputs), np.bincount(sentence)
+            inputs, lengths = np.where(begins, bos, captions.inputs), np.bincount(sentence)
             h, _ = unroll(self.advance, self.embed, inputs, lengths, image, None, zeros, like)
 
         rows = to_device((place * len(picture) + image)[sentence], like)  # [n]
@@ -109,6 +113,6 @@ class Hierarchical(WordLSTM):
         logits = self.logits(torch.cat([h, topics], dim=1))
 
         targets = to_device(captions.targets, like)
-        decisions = stops[:, CONTINUE] * (targets == SEP) + stops[:, STOP] * (targets == EOS)
+        decisions = stops[:, CONTINUE] * (targets == sep) + stops[:, STOP] * (targets == eos)
         losses = {"stop": -self.stop_weight * decisions.sum() / len(caption)}
-        return DecoderOutput(logits, targets.masked_fill(targets == EOS, END), losses, decisions)
+        return DecoderOutput(logits, targets.masked_fill(targets == eos, sep), losses, decisions)

@@ -5,6 +5,7 @@ import torch
 from carnet.errors import require
 from carnet.models.decoders.base import RecurrentDecoder
 from carnet.models.lstm import LSTMState
+from carnet.settings.values import BelowOne, Few, Width
 from carnet.types import Memory
 
 
@@ -15,12 +16,12 @@ class InjectDecoder(RecurrentDecoder):
         self,
         vocabulary_size: int,
         memory_dim: int,
-        embedding_dim: int,
-        hidden_dim: int,
-        layers: int = 1,
-        dropout: float = 0.0,
-        layer_dropout: float = 0.0,
-        layer_norm: bool = False,
+        embedding_dim: Width,
+        hidden_dim: Width,
+        layers: Few,
+        dropout: BelowOne,
+        layer_dropout: BelowOne,
+        layer_norm: bool,
     ) -> None:
         width = {"hidden_dim": hidden_dim, "embedding_dim": embedding_dim}[self.v_must_match]
         require(

@@ -12,6 +12,7 @@ from carnet.models.attention import Keys, MakeAttention, join_heads, split_heads
 from carnet.models.decoders.base import Decoder, embedding_layer, output_layer
 from carnet.models.kernels import Dropout, Linear, causal_attention
 from carnet.models.layout import EVEN_GROUPS, Groups, places_in_groups, to_device
+from carnet.settings.values import BelowOne, Few, Share, Width
 from carnet.types import Captions, DecoderOutput, Memory, StepOutput
 
 Cache = tuple[Tensor, ...]  # per layer, the keys and values so far: [R, 2 * heads, t, d]
@@ -20,7 +21,7 @@ SelfAttention = Callable[[Tensor], Tensor]  # queries, keys and values [R, 3H] t
 
 class Layer(nn.Module):
     def __init__(
-        self, hidden_dim: int, feedforward_dim: int, attention: MakeAttention, dropout: float
+        self, hidden_dim: Width, feedforward_dim: int, attention: MakeAttention, dropout: BelowOne
     ) -> None:
         super().__init__()
         self.norms = nn.ModuleList(nn.LayerNorm(hidden_dim) for _ in range(3))
@@ -46,19 +47,19 @@ class Layer(nn.Module):
 
 
 class Transformer(Decoder):
-    follows_shape_alone = True
+    static_graph = True
 
     def __init__(
         self,
         vocabulary_size: int,
-        embedding_dim: int,
-        hidden_dim: int,
+        embedding_dim: Width,
+        hidden_dim: Width,
         attention: MakeAttention,
-        layers: int = 3,
-        heads: int = 8,
-        feedforward_ratio: int = 4,
-        dropout: float = 0.1,
-        position_scale: float = 1.0,
+        layers: Few,
+        heads: Few,
+        feedforward_ratio: Few,
+        dropout: BelowOne,
+        position_scale: Share,
     ) -> None:
         super().__init__()
         require(

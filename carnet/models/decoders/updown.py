@@ -1,4 +1,8 @@
-"""The top-down attention decoder of Anderson et al. 2018, section 3.2."""
+"""The top-down attention decoder of Anderson et al. 2018, section 3.2.
+
+It takes any of our attentions. `attention=soft` scores with ReLU where the paper has tanh, and
+gates the context unless `attention.gate=false`.
+"""
 
 import torch
 from torch import Tensor
@@ -8,6 +12,7 @@ from carnet.models.decoders.base import RecurrentDecoder
 from carnet.models.kernels import Linear
 from carnet.models.layout import Groups
 from carnet.models.lstm import LSTM, LSTMState
+from carnet.settings.values import BelowOne, Width
 from carnet.types import Memory
 
 # The picture's constant share of the attention LSTM's input, then the two LSTMs' states.
@@ -19,11 +24,11 @@ class UpDown(RecurrentDecoder):
         self,
         vocabulary_size: int,
         memory_dim: int,
-        embedding_dim: int,
-        hidden_dim: int,
+        embedding_dim: Width,
+        hidden_dim: Width,
         attention: MakeAttention,
-        dropout: float = 0.0,
-        layer_norm: bool = False,
+        dropout: BelowOne,
+        layer_norm: bool,
     ) -> None:
         super().__init__(
             vocabulary_size, embedding_dim, hidden_dim, dropout=dropout, layer_norm=layer_norm

@@ -1,0 +1,55 @@
+"""`resume=SWEEP_DIR`: the command lines that finish a stopped sweep."""
+
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+
+from carnet.cli.stored import require_resumable
+from carnet.errors import CarnetError, require
+from carnet.files import read_text
+from carnet.storage.runs import Run
+
+SWEEP_FILE = "multirun.yaml"  # Hydra writes it
+CONTINUING = "CARNET_CONTINUE_SWEEP"  # in a job's environment: its folder may already hold it
+
+
+def find_sweep(arguments: Sequence[str]) -> Path | None:
+    folders = [Path(each[7:]).expanduser() for each in arguments if each.startswith("resume=")]
+    return next((each.absolute() for each in folders if (each / SWEEP_FILE).is_file()), None)
+
+
+def sweep_commands(sweep: Path, arguments: Sequence[str]) -> tuple[Path, list[list[str]]]:
+    """The folder that the sweep began in, and the arguments of each `carnet train` to run there."""
+    typed, file = [each for each in arguments if not each.startswith("resume=")], sweep / SWEEP_FILE
+    try:
+        hydra = yaml.safe_load(read_text(file))["hydra"]
+        stored = [each for each in hydra["overrides"]["task"] if _key(each) != "trust"]
+        is_grid = hydra["sweeper"]["_target_"].endswith(".BasicSweeper")
+        began_in, subdir = Path(hydra["runtime"]["cwd"]), hydra["sweep"]["subdir"]
+        stored += [f"{key}={values}" for key, values in (hydra["sweeper"]["params"] or {}).items()]
+    except (yaml.YAMLError, LookupError, TypeError, AttributeError) as error:
+        raise CarnetError(f"{file} is damaged, or does not describe a sweep.") from error
+
+    if not is_grid:
+        print("The sweeper chose its own trials: only those begun are finished.", file=sys.stderr)
+        jobs = sorted(sweep.rglob(Run(sweep).config_file.name))
+        return Path.cwd(), [[f"resume={job.parent}", *typed] for job in jobs]
+    keys = {_key(each) for each in typed if "=" in each and not each.startswith(("hydra", "-"))}
+    require_resumable(keys)
+    swept = [each for each in stored if _key(each) in keys and re.search("[,(]", each)]
+    require(not swept, f"The sweep is over {', '.join(swept)}, which cannot change.")
+    require(
+        "trust=true" in typed or not re.search(r"(?<!\\)\$\{[^}]*:", " ".join([subdir, *stored])),
+        f"{file} calls a resolver, which can read your environment. To allow it, add trust=true.",
+    )
+    places = [f"hydra.sweep.dir={sweep}", f"hydra.sweep.subdir='{subdir}'"]
+    kept = [each for each in stored if _key(each) not in keys and not each.startswith("-")]
+    command = ["-m", *kept, *typed, *places, f"+hydra.job.env_set.{CONTINUING}=yes"]
+    return began_in if began_in.is_dir() else Path.cwd(), [command]
+
+
+def _key(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")

@@ -1,0 +1,120 @@
+"""A run's first model: fresh, from word vectors, from another run, or where it stopped."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from carnet.data.corpus import Corpus
+from carnet.data.features.region_files import RegionFiles
+from carnet.errors import CarnetError, require
+from carnet.metrics import DocumentFrequencies
+from carnet.models.backbones.base import Backbone
+from carnet.models.backbones.choice import build_backbone
+from carnet.models.build import build_model
+from carnet.models.model import CaptionModel
+from carnet.settings.training import TrainSettings
+from carnet.storage.checkpoint import Checkpoint, load_weights
+from carnet.storage.encoder import BACKBONE, StoredEncoder, to_model_names, to_stored_names
+from carnet.storage.seen import seen_images
+from carnet.text.choice import train_tokenizer
+from carnet.text.vectors import read_vectors, vector_width
+from carnet.text.words import SPECIAL_NAMES, WordTokenizer
+
+PER_TOKEN_WEIGHTS = ("decoder.embedding.", "decoder.output.")
+
+
+def first_backbone(
+    settings: TrainSettings,
+    outside: RegionFiles | None,
+    last: Checkpoint | None,
+    parent: Checkpoint | None,
+) -> tuple[Backbone | None, StoredEncoder]:
+    """Also refuses a model that cannot work, before any data is read."""
+    if last:
+        return last.encoder.build(settings.encoder), last.encoder
+    if backbone := build_backbone(settings.encoder):
+        backbone.unfreeze(settings.finetune.blocks)
+        stored = StoredEncoder.of(backbone, settings.encoder)
+    else:
+        assert outside is not None
+        stored = StoredEncoder(outside.width, None, None)
+    build_model(settings, backbone, stored.feature_dim, WordTokenizer(SPECIAL_NAMES, False))
+    if parent and parent.encoder.architecture is None:
+        require(
+            parent.encoder.backbone_hash == stored.backbone_hash,
+            f"The checkpoint was trained on other weights: {parent.settings.encoder.plain()}.",
+        )
+    if (path := settings.word_vectors) and (
+        width := vector_width(Path(path))
+    ) != settings.embedding_dim:
+        raise CarnetError(f"{path} has {width} numbers a word: leave embedding_dim unset.")
+    return backbone, stored
+
+
+def first_model(
+    settings: TrainSettings,
+    backbone: Backbone | None,
+    encoder: StoredEncoder,
+    corpus: Corpus,
+    last: Checkpoint | None,
+    parent: Checkpoint | None,
+    say: Callable[[str], object],
+) -> tuple[CaptionModel, Checkpoint]:
+    """The model, and all that this run's checkpoints have in common."""
+    held_out = len(corpus.splits["val"])
+    require(held_out, "Training needs validation images: give val a share of data.splits.")
+    images = seen_images(corpus, last, parent)
+    if last:
+        model = build_model(settings, backbone, encoder.feature_dim, last.tokenizer)
+        load_weights(model, last.weights)
+        return model, replace(last, settings=settings, images=images, training=None)
+    require(
+        held_out > 1 or settings.monitor != "val/cider",
+        "monitor=val/cider needs two validation images: CIDEr weighs words by their rarity.",
+    )
+
+    tokenizer = train_tokenizer(
+        settings.data, corpus.training_captions, parent.tokenizer if parent else None
+    )
+    model = build_model(settings, backbone, encoder.feature_dim, tokenizer)
+    if settings.word_vectors:
+        say(_load_word_vectors(model, Path(settings.word_vectors)))
+    inherited = _inherit_weights(model, parent) if parent else {}
+    references = [list(map(tokenizer.reference_ids, r.captions)) for r in corpus.splits["train"]]
+    frequencies = DocumentFrequencies.count(references)
+    start = Checkpoint(settings, tokenizer, encoder, corpus.fingerprint, frequencies, inherited)
+    return model, replace(start, images=images)
+
+
+@torch.no_grad()
+def _load_word_vectors(model: CaptionModel, path: Path) -> str:
+    """Words that the file lacks get random rows of the same spread. Returns the coverage."""
+    tokenizer = model.tokenizer
+    ids = {word: n for n, word in enumerate(tokenizer.tokens) if tokenizer.special.is_text(n)}
+    vectors = read_vectors(path, ids)
+    require(vectors, f"{path} has none of the {len(ids):,} words of the vocabulary.")
+    words = sorted(vectors, key=ids.__getitem__)
+    found = torch.from_numpy(np.stack([vectors[word] for word in words])).float()
+    table = model.decoder.embedding.weight
+    table.normal_(std=float(found.std()))
+    table[[ids[word] for word in words]] = found
+    return f"Word vectors cover {len(found):,} of {len(ids):,} words ({len(found) / len(ids):.1%})."
+
+
+def _inherit_weights(model: CaptionModel, parent: Checkpoint) -> dict[str, torch.Tensor]:
+    """Load a model whose tokens begin with the parent's. Returns what changes the backbone."""
+    weights, fresh = dict(parent.weights), model.state_dict()
+    for name, old in parent.weights.items():
+        is_per_token = name.startswith(PER_TOKEN_WEIGHTS) and name in fresh
+        if is_per_token and old.shape[1:] == fresh[name].shape[1:]:
+            weights[name] = torch.cat([old.float(), fresh[name][len(parent.tokenizer) :]])
+    changed = {
+        name: tensor
+        for name, tensor in to_model_names(model.backbone, weights).items()
+        if name.startswith(BACKBONE) and name in fresh and not torch.equal(tensor, fresh[name])
+    }
+    load_weights(model, weights)
+    return to_stored_names(model.backbone, changed)

@@ -1,0 +1,99 @@
+"""Lightning's checkpoints as carnet's files, which are written atomically and run no code."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning.plugins import CheckpointIO
+
+from carnet.storage.checkpoint import Checkpoint
+from carnet.storage.encoder import BACKBONE, to_model_names, to_stored_names
+from carnet.storage.position import Position
+from carnet.training.module import CaptionModule
+
+_DATA_STATE = "CaptionData"  # Lightning's key for the data module's state
+
+
+class CarnetIO(CheckpointIO):
+    module: CaptionModule
+
+    def __init__(self, best: Path) -> None:
+        self.best = best.resolve()  # it is for inference, so it gets no training state
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
+        module, start, state = self.module, self.module.start, dict(checkpoint)
+        backbone, position = module.model.backbone, Position(**state.pop(_DATA_STATE))
+        epoch = position.epoch + (position.batch > 0)
+        tuned = module.trained if module.settings.finetune.tunes(epoch) else {}
+        learnt = {*to_model_names(backbone, start.weights), *tuned}
+        weights = {
+            name: tensor
+            for key, tensor in state.pop("state_dict").items()
+            if not (name := key.removeprefix("model.")).startswith(BACKBONE)
+            or name in learnt
+            or start.encoder.architecture is not None
+        }
+        training = None
+        if "optimizer_states" in state and Path(path) != self.best:
+            del state["loops"]
+            training = state | {
+                "position": vars(position),
+                "parameters": list(to_stored_names(backbone, module.trained)),
+                "unaveraged": to_stored_names(backbone, state.get("unaveraged", {})),
+            }
+        weights = to_stored_names(backbone, weights)
+        replace(start, weights=weights, epoch=epoch, training=training).save(Path(path))
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        stored, backbone = Checkpoint.load(Path(path), trust=True), self.module.model.backbone
+        state = dict(stored.training or {})
+        position = Position(**state["position"])
+        # The optimiser numbers its parameters, and a library may have changed their order.
+        numbers = to_model_names(backbone, {name: n for n, name in enumerate(state["parameters"])})
+        [optimizer], order = state["optimizer_states"], map(numbers.get, self.module.trained)
+        moments = {
+            n: optimizer["state"][old] for n, old in enumerate(order) if old in optimizer["state"]
+        }
+        weights = to_model_names(backbone, stored.weights)
+        return state | {
+            "pytorch-lightning_version": "2.6.0",  # whose layout this is; later ones upgrade it
+            "epoch": position.epoch,
+            "global_step": position.steps,
+            "loops": {"fit_loop": _loop_counters(position)},
+            "state_dict": {f"model.{name}": tensor for name, tensor in weights.items()},
+            "unaveraged": to_model_names(backbone, state["unaveraged"]),
+            "optimizer_states": [optimizer | {"state": moments}],
+            _DATA_STATE: vars(position),
+        }
+
+    def remove_checkpoint(self, path: Any) -> None:
+        Path(path).unlink(missing_ok=True)
+
+
+def _loop_counters(position: Position) -> dict[str, Any]:
+    """Lightning's own depend on the hook that saved them, and can skip a validation or an epoch."""
+
+    def count(done: int, begun: int = 0) -> dict[str, int]:
+        return {
+            "ready": done + begun,
+            "started": done + begun,
+            "processed": done,
+            "completed": done,
+        }
+
+    def progress(total: dict[str, int], current: dict[str, int] | None = None) -> dict[str, Any]:
+        return {"total": total, "current": current or count(0), "is_last_batch": False}
+
+    within, steps = int(position.batch > 0), progress(count(position.steps))
+    epochs = count(position.epoch, within)
+    return {
+        "epoch_progress": progress(epochs, epochs),
+        "epoch_loop.state_dict": {"_batches_that_stepped": position.steps},
+        "epoch_loop.batch_progress": progress(count(position.batches), count(position.batch)),
+        "epoch_loop.val_loop.batch_progress": progress(
+            count(0, within * (not position.is_validated))
+        ),
+        "epoch_loop.automatic_optimization.optim_progress": {
+            "optimizer": {"step": steps, "zero_grad": steps}
+        },
+    }

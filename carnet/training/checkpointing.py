@@ -1,0 +1,137 @@
+"""When checkpoints are written, and when training stops."""
+
+import math
+import signal
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import torch
+from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint, Timer
+
+from carnet.errors import Stopped, stop_on_signals
+from carnet.settings.training import TrainSettings
+from carnet.storage.runs import Run
+from carnet.training.tables import Tables
+
+
+class Best(ModelCheckpoint):
+    """Keeps `best.ckpt`. Lightning's would forget the best score when a run's folder has moved."""
+
+    state_key = "best"
+
+    def __init__(self, settings: TrainSettings, run: Run) -> None:
+        super().__init__(
+            run.best.parent,
+            run.best.stem,
+            settings.monitor,
+            mode=settings.monitor_mode,
+            save_on_train_epoch_end=False,
+            enable_version_counter=False,
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {} if self.best_model_score is None else {"score": float(self.best_model_score)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        path, score = self.format_checkpoint_name({}), torch.tensor(state_dict["score"])
+        self.best_k_models, self.best_model_score = {path: score}, score
+        self.best_model_path = self.kth_best_model_path = path
+
+
+class Patience(EarlyStopping):
+    """Counts epochs, and only in the last stage: an earlier plateau must not skip that."""
+
+    state_key = "patience"
+
+    def __init__(self, settings: TrainSettings) -> None:
+        super().__init__(
+            settings.monitor, mode=settings.monitor_mode, check_on_train_epoch_end=False
+        )
+        self.epochs, finetune = settings.patience, settings.finetune
+        starts = settings.objective.get("from_epoch") or 1, finetune.blocks and finetune.from_epoch
+        self.last_stage = max(starts)
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        batches = trainer.num_training_batches
+        between = (trainer.val_check_batch or batches) * (trainer.check_val_every_n_epoch or 1)
+        is_counted = self.epochs is not None and trainer.current_epoch + 1 >= self.last_stage
+        checks = math.ceil((self.epochs or 0) * batches / between)
+        self.patience = checks if is_counted else 10**9
+        super().on_validation_end(trainer, module)
+        self.wait_count *= trainer.current_epoch + 1 >= self.last_stage
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"score": float(self.best_score), "waited": self.wait_count}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best_score, self.wait_count = torch.tensor(state_dict["score"]), state_dict["waited"]
+
+
+class Last(Checkpoint):
+    """Keeps `last.ckpt`. ModelCheckpoint ignores signals, and can lose an accumulated gradient."""
+
+    def __init__(self, run: Run, tables: Tables, minutes: float | None) -> None:
+        self.run, self.tables = run, tables
+        self.seconds = math.inf if minutes is None else 60 * minutes
+        self.saved_at, self.signal_number, self.signals = time.monotonic(), 0, ExitStack()
+        self.is_between_steps = False
+
+    def on_train_start(self, *_: Any) -> None:
+        """From here on a signal only leaves a note, so that it never lands inside a step."""
+
+        def note(number: int, _: object) -> None:
+            if self.signal_number in (0, signal.SIGINT, signal.SIGTERM):  # or it asks to requeue
+                self.signal_number = number
+
+        self.signals.enter_context(stop_on_signals(note))
+
+    def teardown(self, *_: Any, **__: Any) -> None:
+        self.signals.close()
+
+    on_exception = teardown
+
+    def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
+        before = trainer.datamodule.position
+        trainer.datamodule.position = replace(
+            before,
+            batch=before.batch + 1,
+            batches=before.batches + 1,
+            steps=trainer.global_step,
+            ranks=trainer.world_size,
+            is_at_end=before.batch + 1 == trainer.num_training_batches,
+            is_validated=False,
+        )
+        trainer.should_stop |= trainer.global_step == trainer.max_steps  # which validates once more
+        self.is_between_steps = trainer.global_step > before.steps and not trainer.should_stop
+        is_due = self.signal_number > 0 or time.monotonic() - self.saved_at > self.seconds
+        if self.is_between_steps and trainer.strategy.reduce_boolean_decision(is_due, all=False):
+            self._save(trainer)
+
+    def on_validation_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if self.signal_number and self.is_between_steps and trainer.world_size == 1:
+            self._save(trainer)
+
+    def on_validation_end(self, trainer: Any, *_: Any) -> None:
+        trainer.datamodule.position.is_validated = True
+
+    def on_train_epoch_end(self, trainer: Any, *_: Any) -> None:
+        position = trainer.datamodule.position
+        if position.batch >= trainer.num_training_batches:  # or else it was cut short
+            position.epoch, position.batch, position.is_at_end = position.epoch + 1, 0, False
+        is_timed = any(isinstance(each, Timer) for each in trainer.callbacks)
+        is_at_limit = is_timed or position.steps == trainer.max_steps
+        position.has_stopped = trainer.should_stop and not is_at_limit
+        self._save(trainer)
+
+    def _save(self, trainer: Trainer) -> None:
+        if not trainer.fast_dev_run:  # type: ignore[attr-defined]
+            self.tables.flush(trainer)
+            trainer.save_checkpoint(self.run.last, weights_only=False)
+            if trainer.is_global_zero:
+                self.tables.write(self.run)
+        self.saved_at = time.monotonic()
+        if trainer.strategy.reduce_boolean_decision(self.signal_number > 0, all=False):
+            raise Stopped(self.signal_number or signal.SIGTERM)

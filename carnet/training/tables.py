@@ -1,0 +1,70 @@
+"""The two CSV tables of a run: a row for each batch, and one for each validation."""
+
+import math
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, Trainer
+
+from carnet.errors import require
+from carnet.files import write_text
+from carnet.metrics import SCORE_KEYS
+from carnet.storage.runs import Run
+
+FLUSH_BATCHES = 10  # reading a measure waits for the accelerator, so they are read in groups
+
+
+class Tables(Callback):
+    state_key = "tables"
+
+    def __init__(self) -> None:
+        self.batches = "Epoch,Batch,Loss,Accuracy\n"
+        self.validations: list[tuple[float, dict[str, float]]] = []  # after so many epochs
+        self.pending: dict[tuple[int, int], torch.Tensor] = {}  # by epoch and batch
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"batches": self.batches, "validations": self.validations}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.batches, self.validations = state_dict["batches"], state_dict["validations"]
+
+    def on_train_batch_end(
+        self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        loss = outputs["loss"].float() * trainer.accumulate_grad_batches  # Lightning divided it
+        accuracy = outputs.get("accuracy", loss * math.nan).to(loss)
+        self.pending[trainer.current_epoch + 1, batch_idx + 1] = torch.stack([loss, accuracy])
+        if len(self.pending) == FLUSH_BATCHES:
+            self.flush(trainer)
+
+    def on_validation_start(self, trainer: Trainer, *_: Any) -> None:
+        self.flush(trainer)
+
+    def on_validation_end(self, trainer: Any, module: Any) -> None:
+        if trainer.sanity_checking:
+            return
+        within = trainer.datamodule.position.batch / trainer.num_training_batches
+        self.validations.append((epoch := round(trainer.current_epoch + within, 3), module.scores))
+        shown = [name for name in ("accuracy", "bleu4", "cider") if name in module.scores]
+        summary = "  ".join(f"{name} {100 * module.scores[name]:.1f}" for name in shown)
+        module.print(f"Epoch {epoch:g}: validation {summary}  loss {module.scores['loss']:.3f}")
+
+    def flush(self, trainer: Trainer) -> None:
+        if not self.pending:
+            return
+        means = trainer.strategy.reduce(torch.stack([*self.pending.values()]), reduce_op="mean")
+        for (epoch, batch), (loss, accuracy) in zip(self.pending, means.tolist(), strict=True):
+            require(
+                math.isfinite(loss),
+                f"The loss stopped being finite in epoch {epoch}. Try a lower lr, or "
+                "trainer.gradient_clip_val=5.",
+            )
+            self.batches += f"{epoch},{batch},{loss:.6f},{accuracy:.6f}\n".replace("nan", "")
+        self.pending.clear()
+
+    def write(self, run: Run) -> None:
+        keys = [*SCORE_KEYS, "loss"]
+        rows = [["Epoch", "Accuracy", *keys[1:]]]
+        rows += [[f"{at:g}", *(str(own.get(k, "")) for k in keys)] for at, own in self.validations]
+        write_text(run.validation_table, "".join(",".join(row) + "\n" for row in rows))
+        write_text(run.training_table, self.batches)
