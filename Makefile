@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-lowest lint bench
 
 install: $(INSTALLED)
 
@@ -25,6 +25,13 @@ lint: install
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+
+# Every dependency at the lowest version that pyproject.toml allows, in an environment of its own.
+test-lowest:
+	test -d .venv-lowest || $(PYTHON) -m venv .venv-lowest
+	$(PYTHON) tests/lower_bounds.py > .venv-lowest/pins.txt
+	.venv-lowest/bin/pip install --constraint .venv-lowest/pins.txt --editable '.[dev]'
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest --numprocesses 2
 
 bench: install
 	$(BIN)/python -m benchmarks

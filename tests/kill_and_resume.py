@@ -1,6 +1,7 @@
 """Kill a run at seeded random moments, resume it, and compare it with an unbroken run.
 
 python tests/kill_and_resume.py 30
+python tests/kill_and_resume.py 30 +trainer.accumulate_grad_batches=3  # or any other overrides
 """
 
 import os
@@ -87,16 +88,16 @@ def assert_same_run(expected, actual):
             assert (expected / name).read_bytes() == (actual / name).read_bytes(), name
 
 
-def kill_and_resume(folder, kills, seed=0):
+def kill_and_resume(folder, kills, *overrides, seed=0):
     """Returns how many signals landed in each phase."""
-    unbroken = run(folder / "unbroken", [*RUN, f"hydra.run.dir={folder / 'unbroken'}"])
+    unbroken = run(folder / "unbroken", [*RUN, *overrides, f"hydra.run.dir={folder / 'unbroken'}"])
     assert unbroken.returncode == 0, unbroken.stderr
     duration, rng, landed = float(unbroken.stdout.split()[-1]), random.Random(seed), Counter()
     for kill in range(kills):
         shutil.rmtree(folder / "cache/features")
         broken, delay = folder / str(kill), 0.9 * duration * (kill + rng.random()) / kills
         number = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT)[kill % 4]
-        struck = run(broken, [*RUN, f"hydra.run.dir={broken}"], delay, number)
+        struck = run(broken, [*RUN, *overrides, f"hydra.run.dir={broken}"], delay, number)
         if "STRUCK" in struck.stdout:
             frames = ["", *struck.stdout.partition("STRUCK")[2].splitlines()[0].split()]
             landed[next(phase for phase, name in PHASES.items() if name in frames)] += 1
@@ -111,5 +112,5 @@ def kill_and_resume(folder, kills, seed=0):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        phases = kill_and_resume(Path(scratch), int(sys.argv[1]))
+        phases = kill_and_resume(Path(scratch), int(sys.argv[1]), *sys.argv[2:])
     print(f"{phases.total()} stopped runs ended as the unbroken one did:", dict(phases))

@@ -5,21 +5,27 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
-import pytest
-from helpers import ROOT, TINY, needs, noise_picture, read, run_script
+from helpers import EXACT, ROOT, TINY, needs, noise_picture, run_script, train
 from matplotlib import cbook
 
 
-def test_the_example_decoder_trains_and_captions_from_outside_the_package(tmp_path):
+def test_the_manuals_examples_train_and_caption_from_outside_the_package(tmp_path):
     example = shutil.copytree(ROOT / "docs/example", tmp_path / "mine")
     folders = filter(None, [str(example), os.environ.get("PYTHONPATH")])
     options = {"env": os.environ | {"PYTHONPATH": os.pathsep.join(folders)}}
-    mine = ["--config-dir", example / "conf", "decoder=every_step", "hydra.run.dir=run"]
+    manual = (ROOT / "docs/extending.md").read_text().replace("\\\n", "")
+    commands = [line.split() for line in manual.splitlines() if line.startswith("carnet train")]
+    overrides = [word for command in commands for word in command if "=" in word]
+    assert len(commands) == 4
+    mine = ["--config-dir", example / "conf", *overrides, "logger=csv", "hydra.run.dir=run"]
     trained = run_script("train.py", *mine, *TINY, "lr=0.03", "trainer.max_epochs=8", **options)
     assert trained.code == 0, trained.err
-    losses = np.loadtxt("run/train_results.csv", delimiter=",", skiprows=1)[:, 2]
+    logged = Path("run/csv/version_0/metrics.csv").read_text()
+    assert "train/gradient_norm" in logged and "train/perplexity" in logged
+    losses = np.loadtxt("run/train_results.csv", delimiter=",", skiprows=1, usecols=2)
     assert losses[-1] < 0.7 * losses[0]
     noise_picture(0).save("photo.png")
     captioned = run_script("predict.py", "ckpt=run", "image=photo.png", "trust=true", **options)
@@ -74,27 +80,12 @@ def test_the_wheel_works_away_from_the_checkout(tmp_path):
     assert {"uniform", "hat", "glasses"} & set(caption.split())
 
 
-@pytest.mark.parametrize(
-    ("plugin", "overrides"),
-    [
-        ("hydra_submitit_launcher", ["hydra/launcher=submitit_local", "lr=0.001,0.02"]),
+def test_a_transform_changes_what_is_learnt_and_draws_the_same_each_time(tmp_path):
+    jitter = "+augment.transforms.jitter={_target_:torchvision.transforms.ColorJitter,hue:0.5}"
+    plain, once, again = (
         (
-            "hydra_optuna_sweeper",
-            [
-                *("hydra/sweeper=optuna", "hydra.sweeper.direction=maximize"),
-                *("hydra.sweeper.n_trials=2", "lr=interval(0.001,0.03)"),
-            ],
-        ),
-    ],
-)
-def test_hydras_plugins_run_sweeps(plugin, overrides, tmp_path):
-    pytest.importorskip(f"hydra_plugins.{plugin}")
-    result = run_script("train.py", "-m", *TINY, *overrides, "hydra.sweep.dir=sweep")
-    assert result.code == 0, result.err
-    scores = [read(path)["val"]["accuracy"] for path in tmp_path.cwd().glob("sweep/*/metrics.json")]
-    assert len(scores) == 2
-    if "optuna" in plugin:
-        assert (
-            f"best_value: {max(scores)}"
-            in (tmp_path.cwd() / "sweep/optimization_results.yaml").read_text()
-        )
+            train(tmp_path / str(n), *EXACT, "trainer.max_epochs=1", *extra) / "train_results.csv"
+        ).read_text()
+        for n, extra in enumerate([[], [jitter], [jitter, "data.workers=1"]])
+    )
+    assert plain != once == again

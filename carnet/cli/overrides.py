@@ -11,9 +11,12 @@ PATH_KEYS = {
     *("word_vectors", "run", "runs", "baseline", "save_predictions", "encoder.root"),
     *("data.root", "data.captions", "data.images", "plot"),
 }
-TEXT_KEYS = {"clear", *(f"data.{name}_column" for name in ("image", "caption", "id", "split"))}
+TEXT_KEYS = {
+    "clear",
+    *(f"data.{name}_column" for name in ("image", "caption", "id", "split", "group")),
+}
 FOLDER_KEYS = {"hydra.run.dir", "hydra.sweep.dir"}  # in which `${...}` keeps its meaning
-LIST_KEYS = {"ckpt", "runs"}
+LIST_KEYS = {"ckpt", "runs", "data.root", "data.captions", "data.images"}
 
 
 def quote_paths(arguments: Sequence[str]) -> list[str]:
@@ -29,6 +32,8 @@ def _quote_override(argument: str, sweeping: bool) -> str:
     name, equals, value = argument.partition("=")
     key = name.lstrip("+")
     if not equals or key not in PATH_KEYS | TEXT_KEYS | FOLDER_KEYS or value in ("", "null"):
+        return argument
+    if key == "data.group_column" and value == "false":
         return argument
     if not os.path.lexists(os.path.expanduser(value)):  # noqa: PTH111 - Path raises on "~nobody"
         if key in LIST_KEYS and value[0] + value[-1] == "[]":

@@ -48,6 +48,8 @@ def run(config: Plain) -> float | None:
             from carnet.training.ranks import train_on_devices
 
             train_on_devices(settings, this)
+            if is_trial and is_first_rank:
+                this.discard()
     except Stopped as stop:
         if is_first_rank:
             command = _command("train", settings, resume=sweep_folder() or this.folder)

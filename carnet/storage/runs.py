@@ -120,12 +120,16 @@ class Run:
                     yield
                 except CarnetError:
                     if is_new and not self.last.parent.exists():
-                        self.config_file.unlink()
-                        self.environment_file.unlink()
+                        self.discard()
                     raise
         finally:
             if not self.config_file.exists():  # only now: Windows cannot unlink a held lock
                 (self.folder / ".lock").unlink(missing_ok=True)
+
+    def discard(self) -> None:
+        """Leave the folder free again, after a run that trained nothing."""
+        self.config_file.unlink()
+        self.environment_file.unlink()
 
     def _require_free(self) -> None:
         require(

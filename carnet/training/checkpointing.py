@@ -55,6 +55,8 @@ class Patience(EarlyStopping):
         self.last_stage = max(starts)
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        if trainer.sanity_checking:
+            return
         batches = trainer.num_training_batches
         between = (trainer.val_check_batch or batches) * (trainer.check_val_every_n_epoch or 1)
         is_counted = self.epochs is not None and trainer.current_epoch + 1 >= self.last_stage

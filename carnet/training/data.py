@@ -65,7 +65,14 @@ class CaptionData(LightningDataModule):
         def remaining(epoch: int) -> list[list[int]]:
             return [] if self.position.is_at_end else batches(epoch)[self.position.batch :]
 
-        return self._loader(self.train, remaining, len(batches(1)))
+        length, interval = len(batches(1)), trainer.val_check_interval
+        require(
+            not isinstance(interval, int)
+            or interval <= length
+            or not trainer.check_val_every_n_epoch,
+            f"trainer.val_check_interval={interval} is more than an epoch's {length} batches.",
+        )
+        return self._loader(self.train, remaining, length)
 
     def val_dataloader(self) -> DataLoader[Batch]:
         batches = self._share(np.arange(len(self.val.records)), SEARCH_BATCH)

@@ -26,7 +26,9 @@ from carnet.training.trainer import build_run_trainer
 
 def fit(settings: TrainSettings, run: Run) -> None:
     """Train, from `last.ckpt` if the run has one, and score the best checkpoint."""
-    last = Checkpoint.load(run.last, settings.trust) if run.last.exists() else None
+    last = (
+        Checkpoint.load(run.last, trust=True) if run.last.exists() else None
+    )  # `settings` build it
     parent = None
     if settings.init_from and not last:
         parent = Checkpoint.load(find_checkpoint(settings.init_from), settings.trust)

@@ -1,0 +1,2 @@
+_target_: focal_loss.FocalLoss
+gamma: 2.0

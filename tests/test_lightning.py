@@ -1,0 +1,210 @@
+"""What someone who knows Lightning expects: loggers, callbacks, optimisers and Trainer flags."""
+
+import csv
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import DECODERS, TINY, compose, noise_picture, read, train, weights
+from pytorch_lightning import Callback
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from carnet import Captioner, CarnetError
+from carnet.models.kernels import is_accelerated
+from carnet.settings.model import MODEL_GROUPS
+from carnet.storage.environment import describe_environment
+from carnet.training import CaptionModule
+
+QUICK = [*TINY, "decoder=vHC", "search.max_length=4", "score_test=false"]
+WATCH = "+callbacks.mine._target_=test_lightning.Watcher"
+
+
+class Watcher(Callback):
+    latest = None
+
+    def on_train_start(self, trainer, module):
+        Watcher.latest, self.batches, self.accelerated = self, [], is_accelerated()
+        [self.optimizer] = trainer.optimizers
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
+        self.batches.append(batch.indices)
+        self.metrics = dict(trainer.callback_metrics)
+
+
+def rows(path):
+    return list(csv.DictReader(Path(path).read_text().splitlines()))
+
+
+def test_stock_callbacks_and_ones_own_work_and_both_loggers_get_everything(tmp_path):
+    stop = ["callbacks.early_stopping.patience=1", "callbacks.early_stopping.min_delta=99"]
+    groups = ["logger=[tensorboard,csv]", "callbacks=[lr_monitor,early_stopping]", WATCH]
+    options = ["trainer.max_epochs=9", "+trainer.log_every_n_steps=1"]
+    run = train(tmp_path, *groups, *stop, *options, base=QUICK)
+    assert len(rows(run / "validation_results.csv")) == 2
+    assert len(Watcher.latest.batches) == 8 and "val/loss" in Watcher.latest.metrics
+    logged = rows(run / "csv/version_0/metrics.csv")
+    events = EventAccumulator(str(run)).Reload()
+    for name in ("train/loss", "val/loss", "val/cider", "lr-AdamW/pg1", "final/val_cider"):
+        values = [float(row[name]) for row in logged if row[name]]
+        assert values and values == pytest.approx([each.value for each in events.Scalars(name)])
+    assert "hidden_dim: 32" in (run / "csv/version_0/hparams.yaml").read_text()
+
+
+def test_a_run_that_stopped_early_goes_on_only_with_more_patience(carnet, tmp_path):
+    run = train(tmp_path, "lr=0", "patience=1", "trainer.max_epochs=9", base=QUICK)
+    for overrides, epochs in (([], 2), (["patience=3"], 4)):
+        (run / "metrics.json").unlink()
+        assert carnet("train", f"resume={run}", *overrides).code == 0
+        assert len(rows(run / "validation_results.csv")) == epochs
+
+
+@pytest.mark.parametrize(
+    ("overrides", "kind", "expected"),
+    [
+        ("optimizer=sgd", torch.optim.SGD, {"momentum": 0.9, "initial_lr": 0.1}),
+        ("+optimizer._target_=torch.optim.RMSprop", torch.optim.RMSprop, {"weight_decay": 0.1}),
+        ("+optimizer.betas=[0.8,0.9]", torch.optim.AdamW, {"betas": [0.8, 0.9]}),
+    ],
+)
+def test_the_optimiser_is_the_one_that_was_named(overrides, kind, expected, tmp_path):
+    train(tmp_path, overrides, WATCH, "trainer.max_epochs=1", "logger=none", base=QUICK)
+    decayed, exempt = Watcher.latest.optimizer.param_groups
+    assert type(Watcher.latest.optimizer) is kind
+    assert all(decayed[key] == pytest.approx(value) for key, value in expected.items())
+    assert exempt["weight_decay"] == 0 and {p.dim() for p in exempt["params"]} == {1}
+
+
+def test_validation_within_an_epoch_chooses_the_best_by_loss(tmp_path):
+    run = train(tmp_path, "monitor=val/loss", "+trainer.val_check_interval=0.5", base=QUICK)
+    table = rows(run / "validation_results.csv")
+    assert [row["Epoch"] for row in table] == ["0.5", "1", "1.5", "2"]
+    assert float(table[-1]["loss"]) == min(float(row["loss"]) for row in table)
+    best, last = (weights(run / f"checkpoints/{x}.ckpt") for x in ("best", "last"))
+    assert torch.equal(best["decoder.output.weight"], last["decoder.output.weight"])
+
+
+def test_overfitting_repeats_one_batch(tmp_path):
+    train(tmp_path, "+trainer.overfit_batches=1", "trainer.max_epochs=3", WATCH, base=QUICK)
+    assert Watcher.latest.batches == Watcher.latest.batches[:1] * 3
+
+
+def test_a_trial_run_sees_one_batch_of_each_split_and_leaves_no_run(carnet, backbone_calls):
+    result = carnet("train", *TINY, "+trainer.fast_dev_run=true", "hydra.run.dir=run")
+    assert result.code == 0, result.err
+    assert sum(backbone_calls) <= 8 + 4 + 2  # and the probe
+    assert not [path for path in Path("run").rglob("*") if path.is_file()]
+
+
+def test_max_steps_cuts_an_epoch_that_a_resumed_run_completes(carnet, tmp_path):
+    run = train(tmp_path, "+trainer.max_steps=6", "trainer.max_epochs=3", WATCH, base=QUICK)
+    assert [row["Epoch"] for row in rows(run / "validation_results.csv")] == ["1", "1.5"]
+    assert Watcher.latest.optimizer.param_groups[0]["lr"] == pytest.approx(0)  # the cosine's end
+    for steps in (8, 11):
+        assert (
+            carnet("train", f"resume={run}", f"+trainer.max_steps={steps}", "trust=true").code == 0
+        )
+    places = [(int(row["Epoch"]), int(row["Batch"])) for row in rows(run / "train_results.csv")]
+    assert places == [(epoch, batch) for epoch in (1, 2, 3) for batch in range(1, 5)][:11]
+    assert [row["Epoch"] for row in rows(run / "validation_results.csv")] == [
+        "1",
+        "1.5",
+        "2",
+        "2.75",
+    ]
+
+
+def test_the_profiler_reports_and_the_switch_reaches_the_run(tmp_path, caplog):
+    train(tmp_path, "+trainer.profiler=simple", "accelerate=false", WATCH, base=QUICK)
+    assert "training_step" in caplog.text
+    assert not Watcher.latest.accelerated and is_accelerated()
+
+
+@pytest.mark.parametrize(
+    "flag", ["limit_val_batches=0", "num_sanity_val_steps=1", "check_val_every_n_epoch=2"]
+)
+def test_flags_that_change_when_validation_runs(flag, tmp_path):
+    run = train(tmp_path, f"+trainer.{flag}", "optimizer.average=0.9", base=QUICK)
+    expected = {"l": [], "n": ["1", "2"], "c": ["2"]}[flag[0]]
+    assert [row["Epoch"] for row in rows(run / "validation_results.csv")] == expected
+    assert read(run / "metrics.json")["best_epoch"] in {2, *map(int, expected)}
+
+
+def test_load_from_checkpoint_gives_the_trained_module_and_runs_no_code(trained_run):
+    path, picture = trained_run / "checkpoints/best.ckpt", noise_picture(0)
+    module = CaptionModule.load_from_checkpoint(path).eval()
+    assert module(picture).score == Captioner.load(path).caption(picture).score
+    content = torch.load(path)
+    content["config"]["objective"] = {"_target_": "os.mkdir", "path": "ran"}
+    torch.save(content, "tampered.ckpt")
+    with pytest.raises(CarnetError, match="trust=true"):
+        CaptionModule.load_from_checkpoint("tampered.ckpt")
+    assert not Path("ran").exists()
+
+
+def test_a_run_records_how_it_was_started(trained_run):
+    [start] = read(trained_run / "environment.json")
+    assert (
+        shlex.split(start["command"])[:2] == ["carnet", "train"] and "lr=0.02" in start["command"]
+    )
+    assert torch.__version__.startswith(start["versions"]["torch"])
+
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for command in (["init"], ["commit", "--allow-empty", "-m", "first"], ["rev-parse", "HEAD"]):
+        said = subprocess.run([*git, *command], check=True, capture_output=True, text=True).stdout
+    assert describe_environment("")["git"]["working_directory"] == said.strip()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train +data.lowercase=false",
+        "train +data.year=2014",
+        "train +augment.rotate=30",
+        "train +objective.from_epoch=2",
+        "train +optimizer.momentum=0.9",
+        "train +finetune.epoch=2",
+        "train +search.n_worst=2",
+        "train +trainer.callbacks=[]",
+        "train +colour=red",
+        "predict ckpt=x image=x +n_best=3",
+        "evaluate +colour=red",
+        "check +colour=red",
+        "report run=x +colour=red",
+        "compare runs=x +colour=red",
+        "serve ckpt=x +colour=red",
+        "export ckpt=x output=y.ckpt +colour=red",
+        "cache +colour=red",
+    ],
+)
+def test_an_unknown_key_is_refused_in_every_command(carnet, command):
+    verb, *overrides = command.split()
+    result = carnet(verb, *(TINY if verb == "train" else []), *overrides)
+    assert result.code == 1
+    assert f"{overrides[-1][1:].partition('=')[0]} is not a setting" in result.err
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("+objective._target_=no.Such", "Cannot import objective._target_"),
+        ("+callbacks.mine._target_=fractions.Fraction", "is not a Callback"),
+        ("+optimizer.betas=[2,2]", "cannot make torch.optim.AdamW"),
+        ("finetune.blocks=1 finetune.from_epoch=3", "nothing would be tuned"),
+        ("monitor=val/cider data.scenes=10", "two validation images"),
+        ("+trainer.val_check_interval=99", "val_check_interval"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_refused(carnet, overrides, message):
+    result = carnet("train", *TINY, *overrides.split(), "hydra.run.dir=run")
+    assert result.code == 1 and message in result.err
+    assert not Path("run/config.yaml").exists()
+
+
+def test_a_decoders_choice_changes_no_training_setting():
+    def training(decoder):
+        config = compose(f"decoder={decoder}")
+        return {key: config[key] for key in config.keys() - {*MODEL_GROUPS}}
+
+    assert all(training(decoder) == training("vHC") for decoder in DECODERS)
