@@ -3,15 +3,17 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from carnet.data.features.sources import Source
+from carnet.data.features.sources import LostImage, Source
 from carnet.data.pixels import CENTRE, View
 from carnet.data.records import Record
+from carnet.errors import require
 from carnet.settings.training import AugmentSettings
 from carnet.types import Batch, Captions
 
@@ -49,7 +51,32 @@ class CaptionedImages:
     transforms: list[Transform] = field(default_factory=list)
 
     def batch(self, indices: list[int], source: Source, seed: Sequence[int]) -> Batch:
+        """Without the images that have been lost since the run began."""
         chosen = indices or [0]  # see `plain_batch`
+        while True:
+            try:
+                return self._batch(indices, chosen, source, seed)
+            except LostImage:
+                # BatchNorm cannot train on one image, and every rank must take the step.
+                fewest = min(2, len(chosen)) if self.augment else 1
+                indices = [index for index in indices if source.has(self.records[index])]
+                chosen = indices + self._stand_ins(fewest - len(indices), indices, source)
+                if self.augment:  # in training, a stand-in is learnt from like any other image
+                    indices = chosen
+
+    def _stand_ins(self, count: int, beside: list[int], source: Source) -> list[int]:
+        others = (n for n, each in enumerate(self.records) if n not in beside and source.has(each))
+        found = list(islice(others, max(count, 0)))
+        require(
+            len(found) >= count,
+            f"The images of {self.records[0].source} can no longer be read. "
+            "Put them back, and resume the run.",
+        )
+        return found
+
+    def _batch(
+        self, indices: list[int], chosen: list[int], source: Source, seed: Sequence[int]
+    ) -> Batch:
         records, targets = [self.records[i] for i in chosen], [self.targets[i] for i in chosen]
         rng, views = np.random.default_rng([*seed, *indices]), [CENTRE] * len(chosen)
         if augment := self.augment:

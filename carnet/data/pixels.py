@@ -1,8 +1,7 @@
 """Pictures as a backbone's input."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from carnet.data.images import open_image, quiet_pillow
+from carnet.data.images import open_image, open_with_digest, quiet_pillow
 from carnet.types import Preprocessing
 
 # A large picture first shrinks by a cheap whole factor, to no less than this many times its final
@@ -47,7 +46,20 @@ def to_pixels(
     source: Path | Image.Image, preprocessing: Preprocessing, view: View = CENTRE
 ) -> Tensor:
     """uint8 [size, size, 3]"""
-    picture = open_image(source, REDUCING_GAP * (preprocessing.resize or preprocessing.size))
+    return _resized(open_image(source, _side_needed(preprocessing)), preprocessing, view)
+
+
+def pixels_with_digest(path: Path, preprocessing: Preprocessing, view: View) -> tuple[Tensor, str]:
+    """As `to_pixels`, with the digest of the very bytes that were decoded."""
+    picture, digest = open_with_digest(path, _side_needed(preprocessing))
+    return _resized(picture, preprocessing, view), digest
+
+
+def _side_needed(preprocessing: Preprocessing) -> int:
+    return REDUCING_GAP * (preprocessing.resize or preprocessing.size)
+
+
+def _resized(picture: Image.Image, preprocessing: Preprocessing, view: View) -> Tensor:
     left, top, right, bottom = np.multiply(
         window(picture.size, preprocessing, view), picture.size * 2
     )
@@ -65,10 +77,3 @@ def in_threads(load: Callable[..., Loaded], *arguments: Iterable[Any]) -> list[L
     """`map`, for work in Pillow, which releases the interpreter's lock."""
     with quiet_pillow(), ThreadPoolExecutor(torch.get_num_threads()) as pool:
         return list(pool.map(load, *arguments))
-
-
-def load_pixels(
-    paths: Sequence[Path], preprocessing: Preprocessing, views: Sequence[View]
-) -> Tensor:
-    """uint8 [B, size, size, 3]"""
-    return torch.stack(in_threads(to_pixels, paths, repeat(preprocessing), views))

@@ -19,7 +19,12 @@ _upload: ContextVar[Upload | None] = ContextVar("upload", default=None)
 def to_device(array: np.ndarray, like: Tensor) -> Tensor:
     if upload := _upload.get():
         return upload(array)
-    return torch.from_numpy(array).to(like.device, non_blocking=True)
+    return copy_to(torch.from_numpy(array), like.device)
+
+
+def copy_to(tensor: Tensor, device: torch.device) -> Tensor:
+    """Only CUDA keeps a temporary's data until a copy that does not block has ended."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 @contextmanager

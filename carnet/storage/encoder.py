@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from carnet.errors import require
-from carnet.models.backbones.base import Backbone
+from carnet.models.backbones.base import Backbone, as_bytes, hash_of
 from carnet.models.backbones.choice import build_backbone
 from carnet.settings.component import Component
 from carnet.types import Preprocessing
@@ -39,11 +39,17 @@ class StoredEncoder:
         if backbone is not None and self.preprocessing is not None:
             backbone.preprocessing = Preprocessing(**self.preprocessing)
             require(
-                self.architecture is not None or backbone.weights_hash() == self.backbone_hash,
+                self.architecture is not None or has_hash(backbone, self.backbone_hash),
                 f"The weights now published as {backbone.weights} are not the ones that this "
                 "checkpoint was trained on. `carnet export backbone=true` stores them with it.",
             )
         return backbone
+
+
+def has_hash(backbone: Backbone, stored: str | None) -> bool:
+    """Format 1 hashed the weights in the library's order."""
+    in_order = map(as_bytes, backbone.network.state_dict().values())
+    return backbone.weights_hash() == stored or hash_of(in_order) == stored
 
 
 def to_stored_names(backbone: Backbone | None, by_name: dict[str, Any]) -> dict[str, Any]:

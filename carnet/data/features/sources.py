@@ -1,73 +1,125 @@
 """Where a batch's images come from: their files, the feature cache, or an outside detector."""
 
+import sys
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from tqdm import tqdm
 
 from carnet.data.corpus import region_key
-from carnet.data.features.cache import FeatureCache, as_features
+from carnet.data.features.cache import FeatureCache
+from carnet.data.features.provenance import Provenance
 from carnet.data.features.region_files import RegionFiles
+from carnet.data.features.shards import read_rows
 from carnet.data.images import open_image
-from carnet.data.pixels import View, load_pixels
+from carnet.data.pixels import CENTRE, View, in_threads, pixels_with_digest
 from carnet.data.records import Record
+from carnet.errors import CarnetError
 from carnet.models.backbones.base import Backbone
 from carnet.models.heads import masked_mean
-from carnet.types import Features, Preprocessing
+from carnet.types import Features, Preprocessing, map_tensors
+
+
+class LostImage(CarnetError):
+    """A picture was deleted, damaged or replaced after the data was checked."""
 
 
 class Source(Protocol):
-    def read(self, records: Sequence[Record], views: Sequence[View]) -> Tensor | Features: ...
+    def has(self, record: Record) -> bool:
+        """False for a lost picture. The first time that one is missed, a line says so."""
+
+    def read(self, records: Sequence[Record], views: Sequence[View]) -> Tensor | Features:
+        """Raises `LostImage`, after which `has` tells which records remain."""
 
 
 @dataclass
 class PixelSource:
     preprocessing: Preprocessing
+    digests: Mapping[int | str, str] = field(default_factory=dict)  # as the data was checked
+    lost: dict[int | str, str] = field(default_factory=dict)  # image id to the reason
+
+    def has(self, record: Record) -> bool:
+        self.load(record, CENTRE)
+        return record.image_id not in self.lost
 
     def read(self, records: Sequence[Record], views: Sequence[View]) -> Tensor:
-        return load_pixels([record.path for record in records], self.preprocessing, views)
+        loaded = in_threads(self.load, records, views)
+        self.require_not_lost(records)
+        return torch.stack([each[0] for each in loaded if each])
+
+    def load(self, record: Record, view: View) -> tuple[Tensor, str] | None:
+        """What the file holds now, and its digest. Notes a picture that is not what it was."""
+        if record.image_id in self.lost:
+            return None
+        try:
+            pixels, digest = pixels_with_digest(record.path, self.preprocessing, view)
+        except CarnetError as error:
+            self._lose(record, str(error))
+            return None
+        if digest != self.digests.get(record.image_id, digest):
+            self._lose(record, f"{record.path}: replaced since the data was checked.")
+        return pixels, digest
+
+    def require_not_lost(self, records: Sequence[Record]) -> None:
+        for record in records:
+            if record.image_id in self.lost:
+                raise LostImage(self.lost[record.image_id])
+
+    def _lose(self, record: Record, reason: str) -> None:
+        self.lost[record.image_id] = reason
+        tqdm.write(f"Warning: {reason} Going on without this image.", sys.stderr)
 
 
+@dataclass
 class CachedSource:
     """Serves centred views, plain or mirrored."""
 
-    def __init__(
-        self, backbone: Backbone, digests: Mapping[int | str, str], with_regions: bool
-    ) -> None:
-        about = {**backbone.identity(), **asdict(backbone.preprocessing)}
-        self.caches = {flip: FeatureCache({**about, "flip": flip}) for flip in (False, True)}
-        self.digests = digests
-        self.with_regions = with_regions
+    caches: Mapping[bool, FeatureCache]  # by whether the view is mirrored
+    pixels: PixelSource
+    with_regions: bool
+    is_damaged: bool = False
 
-    def fill(
-        self, backbone: Backbone, records: Sequence[Record], flip: bool = False, quiet: bool = False
-    ) -> None:
-        device = next(backbone.parameters()).device
+    def has(self, record: Record) -> bool:
+        """Features that were cached in time outlive their picture."""
+        if self._is_cached(record) and record.image_id not in self.pixels.lost:
+            return True
+        return self.pixels.has(record)
 
-        def extract(paths: Sequence[Path]) -> Features:
-            pixels = load_pixels(paths, backbone.preprocessing, [View(flip=flip)] * len(paths))
-            return backbone(pixels.to(device))
+    def read(self, records: Sequence[Record], views: Sequence[View]) -> Tensor | Features:
+        self.pixels.require_not_lost(records)
+        try:
+            places = [
+                self.caches[view.flip].places[self.pixels.digests[record.image_id]]
+                for record, view in zip(records, views, strict=True)
+            ]
+            return read_rows(places, self.with_regions)
+        except (
+            KeyError,
+            OSError,
+        ) as error:  # the model takes pixels too, and the next run mends it
+            if isinstance(error, OSError) and not self.is_damaged:
+                self.is_damaged = True
+                tqdm.write(f"Warning: computing cached features again: {error}.", sys.stderr)
+            return self.pixels.read(records, views)
 
-        images = {self.digests[record.image_id]: record.path for record in records}
-        with torch.no_grad():
-            self.caches[flip].fill(images, extract, quiet)
-
-    def read(self, records: Sequence[Record], views: Sequence[View]) -> Features:
-        rows = [
-            self.caches[view.flip].read(self.digests[record.image_id])
-            for record, view in zip(records, views, strict=True)
-        ]
-        return as_features(rows, self.with_regions)
+    def _is_cached(self, record: Record) -> bool:
+        digest = self.pixels.digests[record.image_id]
+        return all(digest in cache.places for cache in self.caches.values())
 
 
 @dataclass
 class OutsideSource:
     files: RegionFiles
+
+    def has(self, record: Record) -> bool:
+        return region_key(record) in self.files
 
     def read(self, records: Sequence[Record], views: Sequence[View]) -> Features:
         found = [self.files.read(region_key(record)) for record in records]
@@ -88,19 +140,53 @@ class ImageSources:
     outside: RegionFiles | None
     digests: Mapping[int | str, str]
     with_regions: bool
+    lost: dict[int | str, str] = field(default_factory=dict)  # image id to the reason
 
     def direct(self) -> Source:
         """Pixels, for a backbone that learns or a picture that is augmented."""
         if self.backbone is None:
             assert self.outside is not None
             return OutsideSource(self.outside)
-        return PixelSource(self.backbone.preprocessing)
+        return PixelSource(self.backbone.preprocessing, self.digests, self.lost)
 
     def cached(self, records: Sequence[Record], flips: bool = False, quiet: bool = False) -> Source:
         """A frozen backbone's features, of which the missing ones are computed now."""
         if self.backbone is None:
             return self.direct()
-        source = CachedSource(self.backbone, self.digests, self.with_regions)
-        for flip in (False, True) if flips else (False,):
-            source.fill(self.backbone, records, flip, quiet)
-        return source
+        pixels = PixelSource(self.backbone.preprocessing, self.digests, self.lost)
+        copies = defaultdict(list)  # identical files share their features
+        for record in records:
+            copies[self.digests[record.image_id]].append(record)
+        caches = {flip: FeatureCache(self._provenance, flip) for flip in sorted({False, flips})}
+        for flip, cache in caches.items():
+            extract = _Extraction(self.backbone, pixels, copies, View(flip=flip))
+            cache.fill(list(copies), extract, quiet)
+        return CachedSource(caches, pixels, self.with_regions)
+
+    @cached_property
+    def _provenance(self) -> Provenance:
+        assert self.backbone is not None
+        return Provenance.of(self.backbone)
+
+
+@dataclass
+class _Extraction:
+    backbone: Backbone
+    pixels: PixelSource
+    copies: Mapping[str, Sequence[Record]]  # by digest
+    view: View
+
+    def __call__(self, wanted: Sequence[str]) -> tuple[list[str], Features | None]:
+        if not (loaded := list(filter(None, in_threads(self._load, wanted)))):
+            return [], None
+        pixels, digests = zip(*loaded, strict=True)
+        device = self.backbone.current_device()
+        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+            features = self.backbone(torch.stack(pixels).to(device))
+        return list(digests), map_tensors(Tensor.cpu, features)
+
+    def _load(self, digest: str) -> tuple[Tensor, str] | None:
+        for record in self.copies[digest]:
+            if (loaded := self.pixels.load(record, self.view)) and loaded[1] == digest:
+                break
+        return loaded

@@ -3,8 +3,9 @@
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from itertools import chain
 from typing import Any, Self
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 
 from carnet.errors import require
 from carnet.models.kernels import fixed_weights, has_fast_bfloat16, swap_linear_layers
+from carnet.models.layout import copy_to
 from carnet.types import Features, Preprocessing, map_tensors
 
 CPU_BATCH = 4  # images at a time: their activations then stay in the processor's cache
@@ -60,21 +62,37 @@ class Backbone(nn.Module, ABC):
         """From uint8 pixels [B, H, W, 3]."""
         if self.tuning and torch.is_grad_enabled():
             return self._features(pixels)
-        reduced = self.in_bfloat16 and has_fast_bfloat16(pixels.device)
+        reduced = self.precision() == "bfloat16"
         precision = torch.autocast(pixels.device.type, torch.bfloat16) if reduced else nullcontext()
         with torch.no_grad(), fixed_weights(), precision:
             parts = map(self._features, pixels.split(CPU_BATCH) if pixels.is_cpu else [pixels])
-            # Rounded as in the cache, so that cached and fresh features are the same.
-            return map_tensors(lambda *tensors: torch.cat(tensors).half(), *parts)
+            features = join_features(list(parts))
+        # Rounded as in the cache, so that cached and fresh features are the same.
+        return map_tensors(lambda x: x.half() if x.is_floating_point() else x, features)
+
+    def current_device(self) -> torch.device:  # a subclass may have its own `device`
+        return next(chain(self.parameters(), self.buffers()), torch.empty(0)).device
+
+    def precision(self) -> str:
+        """What the frozen network computes in, on the device where it now is."""
+        reduced = self.in_bfloat16 and has_fast_bfloat16(self.current_device())
+        return "bfloat16" if reduced else "float32"
 
     def _features(self, pixels: Tensor) -> Features:
-        mean = torch.tensor(self.preprocessing.mean).to(pixels.device, non_blocking=True)
-        std = torch.tensor(self.preprocessing.std).to(pixels.device, non_blocking=True)
+        mean = copy_to(torch.tensor(self.preprocessing.mean), pixels.device)
+        std = copy_to(torch.tensor(self.preprocessing.std), pixels.device)
         normalised = pixels.float().sub_(255 * mean).div_(255 * std)
         features = self.extract(normalised.permute(0, 3, 1, 2))  # channels stay last in memory
+        if features.mask is not None:
+            features = features._replace(mask=features.mask.bool())
         if self.grid is None or features.regions is None:
             return features
-        maps = features.regions.unflatten(1, (math.isqrt(features.regions.shape[1]), -1))
+        side = math.isqrt(count := features.regions.shape[1])
+        require(
+            side**2 == count and features.mask is None and features.boxes is None,
+            f"encoder.grid={self.grid}: the regions of {self.weights} are not a square grid.",
+        )
+        maps = features.regions.unflatten(1, (side, side))
         pooled = F.adaptive_avg_pool2d(maps.permute(0, 3, 1, 2), self.grid)
         return features._replace(regions=pooled.flatten(2).mT)
 
@@ -101,11 +119,35 @@ class Backbone(nn.Module, ABC):
 
     def identity(self) -> dict[str, Any]:
         """What the features depend on, besides the pixels."""
-        identity = {"weights": self.weights, "hash": self.weights_hash(), "grid": self.grid}
-        return identity | ({"bfloat16": True} if self.in_bfloat16 else {})
+        own = {"weights": self.weights, "hash": self.weights_hash(), "grid": self.grid}
+        return own | {"precision": self.precision()}
 
     def weights_hash(self) -> str:
-        digest = hashlib.sha256()
-        for tensor in self.network.state_dict().values():
-            digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy())
-        return digest.hexdigest()[:32]
+        """Of the values alone, as a library may rename or reorder them, or drop a counter."""
+        tensors = [x for x in self.network.state_dict().values() if x.is_floating_point()]
+        return hash_of(sorted(hash_of([as_bytes(x)]).encode() for x in tensors))
+
+
+def as_bytes(tensor: Tensor) -> Any:
+    return tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy()
+
+
+def hash_of(parts: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:32]
+
+
+def join_features(parts: Sequence[Features]) -> Features:
+    """One batch from several. Those with fewer regions are padded, and their masks say so."""
+
+    def joined(*tensors: Tensor) -> Tensor:
+        most = max(x.shape[1] for x in tensors)
+        padded = [
+            x if x.shape[1] == most else F.pad(x, (0, 0) * (x.dim() - 2) + (0, most - x.shape[1]))
+            for x in tensors
+        ]
+        return torch.cat(padded)
+
+    return map_tensors(joined, *parts)
