@@ -188,9 +188,8 @@ def test_real_flickr30k(real_data):
     ],
 )
 def test_real_splits(real_data, name, root, sizes):
-    annotations = read(
-        name, real_data / root, {}, captions=real_data / "karpathy/dataset_flickr8k.json"
-    )
+    captions = real_data / "karpathy/dataset_flickr8k.json" if name == "karpathy" else None
+    annotations = read(name, real_data / root, {}, captions=captions)
     assert Counter(record.split for record in annotations.records) == sizes
     assert all(record.path.exists() for record in annotations.records[::20])
     assert annotations.problems == []

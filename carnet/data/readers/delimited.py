@@ -19,6 +19,8 @@ DELIMITERS = ",\t;|"
 HEADER_WITHIN = 100  # lines
 IMAGE_NAME = re.compile(r'\.(jpe?g|jfif|png|gif|bmp|webp|avif|tiff?|p[bgp]m)[" ]*$', re.IGNORECASE)
 TOKEN_LINE = re.compile(r'[^#]+\.\w+#\d+[" ]*([,\t;|])')  # Flickr's "name.jpg#0<tab>caption"
+# Its relatives: a language before the number, as in "name.jpg#zhc#0", and spaces for the tab.
+LOOSE_TOKEN = re.compile(r"([^#\t]+\.\w+)(?:#[\w-]+)?#\d+(?: *\t|[^\S\t]+)")
 TOKEN_COLUMNS = Columns(0, (1,), image_id=None, split=None, counters=(), passed_over=())
 QUOTED = re.compile(r'\s*"((?:[^"]|"")*)"\s*')
 NUMBER_THEN_TEXT = re.compile(r"\s*(\d+)\s+(\S.*)")
@@ -169,12 +171,21 @@ def _unquote(cell: str) -> str:
     return match[1].replace('""', '"') if match else cell
 
 
+def _with_tab(line: str) -> str:
+    token = LOOSE_TOKEN.match(line)
+    return f"{token[1]}\t{line[token.end() :]}" if token else line
+
+
 def parse_table(text: str, path: Path, names: ColumnNames) -> Table:
     """Find the header, below any title, and with it the delimiter."""
     lines = text.split("\n")  # splitlines would also break at U+2028 and form feeds
     for index, line in enumerate(lines[:HEADER_WITHIN]):
-        if token := TOKEN_LINE.match(line):
-            return Table(lines, index, token[1], ("", ""), TOKEN_COLUMNS, is_token_file=True)
+        token = TOKEN_LINE.match(line)
+        if token or LOOSE_TOKEN.match(line):
+            delimiter = token[1] if token else "\t"
+            if delimiter == "\t":
+                lines = list(map(_with_tab, lines))
+            return Table(lines, index, delimiter, ("", ""), TOKEN_COLUMNS, is_token_file=True)
         for delimiter in DELIMITERS:
             cells = line.rstrip(f" {delimiter}").split(delimiter)
             header = tuple(_unquote(cell) for cell in cells)

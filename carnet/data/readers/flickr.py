@@ -16,8 +16,9 @@ FLICKR8K_LISTS = {
 FLICKR30K_CAPTIONS = ("results.csv", "results_20130124.token", "captions.txt", "captions.csv")
 
 
-def read_flickr8k(root: Path, encoding: str = "utf-8") -> Annotations:
-    collector = collect_table(require_file(root, FLICKR8K_CAPTIONS), encoding, ColumnNames())
+def read_flickr8k(root: Path, captions: Path | None = None, encoding: str = "utf-8") -> Annotations:
+    path = captions or require_file(root, FLICKR8K_CAPTIONS)
+    collector = collect_table(path, encoding, ColumnNames())
     if find_file(root, list(FLICKR8K_LISTS.values())):
         paths = {split: require_file(root, [name]) for split, name in FLICKR8K_LISTS.items()}
         collector.keep_listed({split: load_text(p, encoding).split() for split, p in paths.items()})
