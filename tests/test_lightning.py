@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import DECODERS, TINY, compose, noise_picture, read, train, weights
+from helpers import DECODERS, TINY, compose, noise_picture, read, run_script, train, weights
 from pytorch_lightning import Callback
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -208,3 +208,33 @@ def test_a_decoders_choice_changes_no_training_setting():
         return {key: config[key] for key in config.keys() - {*MODEL_GROUPS}}
 
     assert all(training(decoder) == training("vHC") for decoder in DECODERS)
+
+
+def test_wandb_logs_offline_in_the_runs_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    pytest.importorskip("wandb")
+    result = run_script(
+        "train.py",
+        "-m",
+        *QUICK,
+        "seed=0,1",
+        "logger=wandb",
+        "logger.wandb.offline=true",
+        f"hydra.sweep.dir={tmp_path}",
+    )
+    assert result.code == 0, result.err
+    for job in "01":  # each job of a sweep is a run of its own
+        [log] = (tmp_path / job).glob("wandb/offline-run-*/*.wandb")
+        assert all(
+            name in log.read_bytes() for name in (b"val/loss", b"hidden_dim", b"final/val_cider")
+        )
+
+
+def test_mlflow_logs_to_a_local_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/store.db")
+    mlflow = pytest.importorskip("mlflow")
+    scores = read(train(tmp_path / "run", "logger=mlflow", base=QUICK) / "metrics.json")["val"]
+    [logged] = mlflow.search_runs(experiment_names=["carnet"], output_format="list")
+    assert (logged.info.status, logged.data.params["hidden_dim"]) == ("FINISHED", "32")
+    assert logged.data.metrics["final/val_cider"] == scores["cider"]

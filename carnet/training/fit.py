@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Trainer
-from pytorch_lightning.loggers import TensorBoardLogger
+from pytorch_lightning.loggers import TensorBoardLogger, WandbLogger
 
 from carnet.data.features.region_files import open_outside_features
 from carnet.data.features.sources import ImageSources
@@ -96,3 +96,5 @@ def _log(trainer: Trainer, settings: TrainSettings, results: dict[str, Any]) -> 
             logger.log_hyperparams(values)
         if final:
             logger.finalize("success")
+            if isinstance(logger, WandbLogger):  # or a sweep's next job would go on in its run
+                logger.experiment.finish()
