@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import platformdirs
 
-from carnet.errors import CarnetError, require
+from carnet.errors import CarnetError
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -47,19 +47,6 @@ def read_json(path: Path) -> Any:
     return parse_json(read_text(path), path)
 
 
-def require_output(name: object, suffix: str, *inputs: object) -> Path | None:
-    """An output path, checked before the work that fills it. It must not replace an input."""
-    if name is None:
-        return None
-    path = Path(str(name)).expanduser()
-    require(not path.is_dir(), f"{path} is a folder. Name a {suffix} file to write.")
-    # Another suffix is allowed, but not over a file that may be a photo or a checkpoint.
-    require(path.suffix.lower() == suffix or not path.exists(), f"{path} is not a {suffix} file.")
-    read = [Path(str(each)).resolve() for each in inputs if each]
-    require(path.resolve() not in read, f"{path} is also an input, and would be overwritten.")
-    return path
-
-
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """A file that replaces `path` once it is whole and on disk."""
@@ -83,5 +70,9 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode(errors="backslashreplace"))  # file names may hold stray bytes
 
 
+def as_json(content: object) -> str:
+    return json.dumps(content, ensure_ascii=False, indent=1) + "\n"
+
+
 def write_json(path: Path, content: object) -> None:
-    write_text(path, json.dumps(content, ensure_ascii=False, indent=1) + "\n")
+    write_text(path, as_json(content))

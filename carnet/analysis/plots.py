@@ -17,6 +17,7 @@ from carnet.analysis.finished import FinishedRun
 from carnet.errors import CarnetError
 from carnet.files import atomic_write, read_text
 from carnet.metrics.headings import HEADINGS
+from carnet.storage.output_kinds import PLOT_TITLE
 
 CURVE_POINTS = 300  # of the loss; each is the mean of its batches
 LOG_RANGE = 4  # values that span this factor, as doublings do, get a logarithmic axis
@@ -101,7 +102,7 @@ def save_sweep_plot(comparison: Comparison, key: str | None, path: Path) -> None
     if others:
         axes.legend()
     with atomic_write(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower())
+        figure.savefig(file, format=path.suffix[1:].lower(), metadata={"Title": PLOT_TITLE})
 
 
 def _keys_of_series(columns: dict[str, list[Any]]) -> list[str]:

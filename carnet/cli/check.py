@@ -5,10 +5,12 @@ import sys
 from dataclasses import asdict, dataclass
 
 from carnet.cli.launch import output_folder
-from carnet.files import require_output, write_json
+from carnet.files import write_json
 from carnet.settings.base import Plain, Settings
 from carnet.settings.data import DataSettings
 from carnet.settings.values import Seed
+from carnet.storage.output_kinds import CHECK, FIGURE
+from carnet.storage.outputs import Outputs
 
 SHEET_IMAGES = 12
 
@@ -26,8 +28,11 @@ def run(config: Plain) -> None:
     from carnet.data.text_statistics import text_statistics
     from carnet.figures.drawing import contact_sheet, save_figure
 
-    output = require_output(settings.output, ".json", settings.data.source.get("captions"))
+    outputs = Outputs()
+    output = outputs.claim(settings.output, CHECK)
+    samples = outputs.claim(output_folder() / "samples.png", FIGURE)
     corpus = load_corpus(settings.data)
+    outputs.protect(corpus.files)
     summary = corpus.counts() | text_statistics(corpus, settings.data)
     for problem in corpus.problems:
         print(problem)
@@ -42,6 +47,6 @@ def run(config: Plain) -> None:
     records = [record for split in corpus.splits.values() for record in split]
     sample = random.Random(settings.seed).sample(records, min(SHEET_IMAGES, len(records)))
     sheet = contact_sheet([each.path for each in sample], [each.captions[:5] for each in sample])
-    save_figure(sheet, output_folder() / "samples.png")
+    save_figure(sheet, samples)
     print(f"Saved samples.png in {output_folder()}", file=sys.stderr)
     corpus.require_usable(settings.data.max_bad_fraction)

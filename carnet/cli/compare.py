@@ -1,19 +1,18 @@
 """`carnet compare`"""
 
 import sys
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 from carnet.cli.launch import output_folder
-from carnet.errors import require, require_choice
-from carnet.files import require_output, write_text
+from carnet.errors import require_choice
+from carnet.files import write_text
 from carnet.settings.base import Plain, Settings
 from carnet.settings.data import DataPaths
 from carnet.settings.values import Between, Seed
-
-PLOT_SUFFIXES = (".png", ".pdf", ".svg")
+from carnet.storage.output_kinds import PLOT, TABLE
+from carnet.storage.outputs import Outputs
 
 
 @dataclass(frozen=True)
@@ -42,9 +41,9 @@ def run(config: Plain) -> None:
     names = settings.runs if isinstance(settings.runs, list) else [settings.runs]
     runs = find_runs([Path(str(name)) for name in names], settings.split)
     require_comparable(runs, settings.vary_search)
-    captions = runs[0].settings.data.moved(settings.data).source.get("captions")
-    output = _output(settings.output, "output", FORMATS, captions)
-    plot = _output(settings.plot, "plot", PLOT_SUFFIXES) or output_folder() / "compare.png"
+    outputs = Outputs()
+    output = outputs.claim(settings.output, TABLE)
+    plot = outputs.claim(settings.plot or output_folder() / "compare.png", PLOT)
 
     options = {
         key: getattr(settings, key)
@@ -61,9 +60,3 @@ def run(config: Plain) -> None:
         print(f"Saved {plot}", file=sys.stderr)
     else:
         print("No setting differs, so there is nothing to plot.", file=sys.stderr)
-
-
-def _output(name: str | None, key: str, suffixes: Collection[str], *inputs: object) -> Path | None:
-    suffix = Path(str(name)).suffix.lower()
-    require(name is None or suffix in suffixes, f"{key}={name} must end in {', '.join(suffixes)}.")
-    return require_output(name, suffix, *inputs)

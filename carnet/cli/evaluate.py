@@ -9,10 +9,12 @@ from carnet.cli.launch import typed_overrides
 from carnet.cli.loading import LoadSettings
 from carnet.cli.tables import score_table
 from carnet.errors import require
-from carnet.files import require_output, write_json
+from carnet.files import write_json
 from carnet.settings.base import Plain
 from carnet.settings.data import DataPaths, DataSettings
 from carnet.settings.model import FeaturePaths
+from carnet.storage.output_kinds import PREDICTIONS, SCORES
+from carnet.storage.outputs import Outputs
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,14 @@ def run(config: Plain) -> None:
         from_files or (settings.ckpt and not settings.predictions and not settings.references),
         "Give either ckpt=CKPT, or predictions=FILE and references=FILE.",
     )
-    output = require_output(settings.output, ".json", settings.predictions, settings.references)
+    outputs = Outputs([settings.predictions, settings.references])
+    output = outputs.claim(settings.output, SCORES)
+    saved = outputs.claim(settings.save_predictions, PREDICTIONS)
     if from_files:
         scores = _score_files(settings)
     else:
         with settings.loaded(settings.ckpt) as captioner:
-            scores = _score_checkpoint(settings, captioner)
+            scores = _score_checkpoint(settings, captioner, outputs, saved)
     print(score_table({"" if from_files else settings.split: scores}))
     if output:
         write_json(output, scores)
@@ -61,11 +65,12 @@ def _score_files(settings: EvaluateSettings) -> dict[str, Any]:
     return Scorer(groups, settings.tokenizer).summary(captions, settings.meteor)
 
 
-def _score_checkpoint(settings: EvaluateSettings, captioner: Any) -> dict[str, Any]:
+def _score_checkpoint(
+    settings: EvaluateSettings, captioner: Any, outputs: Outputs, predictions_file: Path | None
+) -> dict[str, Any]:
     from carnet.inference.evaluation import Evaluation
 
     split = settings.split
-    predictions_file = require_output(settings.save_predictions, ".json")
     captioner.generator(**settings.search)  # refuses bad settings before the data is read
     data = trained = captioner.checkpoints[0].settings.data
     if "name" in settings.data:
@@ -78,6 +83,7 @@ def _score_checkpoint(settings: EvaluateSettings, captioner: Any) -> dict[str, A
     else:
         data = trained.moved(DataPaths.parse(settings.data))
     evaluation = Evaluation.load(captioner, data, settings.encoder, settings.search)
+    outputs.protect(evaluation.corpus.files)
     require(
         "name" in settings.data or evaluation.is_unchanged(split),
         f"The {split} split is not the one that this checkpoint was trained beside. To score it "

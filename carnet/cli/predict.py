@@ -10,8 +10,12 @@ from tqdm import tqdm
 from carnet.cli.launch import output_folder
 from carnet.cli.loading import LoadSettings
 from carnet.errors import CarnetError, require
-from carnet.files import require_output, write_json
+from carnet.files import write_json
 from carnet.settings.base import Plain
+from carnet.storage.output_kinds import CAPTIONS, FIGURE
+from carnet.storage.outputs import Outputs
+
+FIGURES = ("caption", "attention")  # drawn for a single image
 
 
 @dataclass(frozen=True)
@@ -25,9 +29,13 @@ class PredictSettings(LoadSettings):
 def run(config: Plain) -> None:
     settings = PredictSettings.parse(config)
     from carnet.data.images import find_images
+    from carnet.figures.drawing import save_figure
 
     paths = find_images(str(settings.image))
-    output = require_output(settings.output, ".json")
+    outputs = Outputs(paths)
+    output = outputs.claim(settings.output, CAPTIONS)
+    names = FIGURES if len(paths) == 1 else ()
+    figures = {name: outputs.claim(output_folder() / f"{name}.png", FIGURE) for name in names}
 
     with settings.loaded(settings.ckpt) as captioner:
         results = []
@@ -42,11 +50,12 @@ def run(config: Plain) -> None:
             if caption.cut:
                 tqdm.write(f"{path}: the caption was cut at search.max_length.", sys.stderr)
             results.append((path, caption.text, caption.score, caption.cut))
-            if len(paths) == 1:
-                names = " and ".join(
-                    f"{name}.png" for name in caption.save_figures(output_folder())
-                )
-                print(f"Saved {names} in {output_folder()}", file=sys.stderr)
+            if figures:
+                drawn = caption.figures()
+                for name, figure in drawn.items():
+                    save_figure(figure, figures[name])
+                saved = " and ".join(f"{name}.png" for name in drawn)
+                print(f"Saved {saved} in {output_folder()}", file=sys.stderr)
     if output:
         ids = _image_ids(paths)
         write_json(

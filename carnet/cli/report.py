@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Literal
 
 from carnet.cli.loading import LoadSettings
-from carnet.files import require_output, write_text
+from carnet.files import write_text
 from carnet.settings.base import Plain
 from carnet.settings.data import DataPaths
 from carnet.settings.model import FeaturePaths
 from carnet.settings.values import Count
+from carnet.storage.output_kinds import REPORT
+from carnet.storage.outputs import Outputs
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ def run(config: Plain) -> None:
 
     finished = FinishedRun.read(Path(str(settings.run)), settings.split)
     default = finished.folder / f"report_{finished.split}.html"
-    output = require_output(settings.output, ".html") or default
+    output = Outputs().claim(settings.output or default, REPORT)
 
     from carnet.analysis.page import render_report
     from carnet.inference.evaluation import Evaluation

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import regex
@@ -42,6 +43,12 @@ class Corpus:
     @property
     def training_captions(self) -> list[str]:
         return [caption for record in self.splits["train"] for caption in record.captions]
+
+    @property
+    def files(self) -> set[Path]:
+        """The caption files and pictures that it was read from."""
+        records = [record for split in self.splits.values() for record in split]
+        return {path for record in records for path in (record.source, record.path)}
 
     def counts(self) -> dict[str, Any]:
         records = [record for split in self.splits.values() for record in split]
