@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import hydra
 import numpy as np
@@ -19,8 +18,8 @@ from PIL import Image
 import carnet
 from carnet.cli.launch import CONF, plain
 from carnet.data.corpus import load_corpus
-from carnet.data.features.cache import FeatureCache, as_features
-from carnet.data.pixels import CENTRE, load_pixels
+from carnet.data.features.shards import Shard, read_rows
+from carnet.data.pixels import in_threads, to_pixels
 from carnet.metrics import DocumentFrequencies
 from carnet.models.backbones.choice import build_backbone
 from carnet.models.build import build_model
@@ -137,20 +136,19 @@ def extraction(encoder: str, paths: list[Path]) -> Work:
     backbone = build_backbone(settings_for(f"encoder={encoder}").encoder)
     assert backbone is not None
     backbone.to(DEVICE)
-    views = [CENTRE] * len(paths)
-    return lambda: backbone(load_pixels(paths, backbone.preprocessing, views).to(DEVICE))
+    each = [backbone.preprocessing] * len(paths)
+    return lambda: backbone(torch.stack(in_threads(to_pixels, paths, each)).to(DEVICE))
 
 
 def cached_batch(folder: Path, shape: Shape) -> Work:
     """A shuffled batch from the feature cache to float32 on the device."""
-    raw, names = features(shape), {str(n): Path() for n in range(8 * shape.images)}
-    with mock.patch.dict(os.environ, CARNET_CACHE=str(folder)):
-        store = FeatureCache({"regions": shape.regions})
-    store.fill(names, lambda _: raw, quiet=True)
+    raw, names = features(shape), [str(n) for n in range(shape.images)]
+    shards = [Shard.write(folder / str(n), names, raw) for n in range(8)]
+    places = [(shard, row) for shard in shards for row in range(shape.images)]
 
     def load() -> None:
-        rows = [store.read(name) for name in random.sample(list(names), shape.images)]
-        map_tensors(lambda x: x.to(DEVICE).float(), as_features(rows, with_regions=True))
+        batch = read_rows(random.sample(places, shape.images), with_regions=True)
+        map_tensors(lambda x: x.to(DEVICE).float(), batch)
 
     return load
 

@@ -5,6 +5,7 @@ import pytest
 from helpers import run_carnet, train
 
 from carnet.models.backbones.timm_backbone import TimmBackbone
+from carnet.models.kernels import is_accelerated
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -49,7 +50,8 @@ def backbone_calls(empty_cache, monkeypatch):
     calls, extract = [], TimmBackbone.extract
 
     def counted(self, pixels):
-        calls.append(len(pixels))
+        if is_accelerated():  # the cache's probe is not
+            calls.append(len(pixels))
         return extract(self, pixels)
 
     monkeypatch.setattr(TimmBackbone, "extract", counted)

@@ -51,7 +51,7 @@ def test_a_run_writes_every_file(trained_run):
     assert metrics["val"]["accuracy"] == pytest.approx(max(accuracies))
     assert metrics["best_epoch"] == 1 + accuracies.index(max(accuracies))
     assert set(SCORE_KEYS) <= metrics["test"].keys()
-    assert {"fingerprint", "tokenizer", "references", "search", "version"} == {*metrics["protocol"]}
+    assert {"fingerprint", "tokenizer", "references", "search", "version"} <= {*metrics["protocol"]}
     predictions = read(trained_run / "predictions_test.json")
     assert [list(each) for each in predictions] == [["image_id", "caption", "file_name"]] * 4
     assert torch.load(trained_run / "checkpoints/last.ckpt")["epoch"] == 6

@@ -59,6 +59,10 @@ def with_parent_model(typed: Plain) -> Plain:
     path, keys = find_checkpoint(typed["init_from"]).absolute(), typed_overrides()
     stored = Checkpoint.load(path, typed["trust"] is True).settings
     parent, config = stored.plain(), dict(typed, init_from=str(path))
+    if parent["data"]["name"] == config["data"]["name"]:
+        for name in ("splits", "split_seed"):
+            if f"data.{name}" not in keys:
+                config["data"][name] = parent["data"][name]
     if "experiment" in keys:
         return config
     for key in keys.keys() & WIDTHS:

@@ -52,12 +52,17 @@ class Run:
     def last(self) -> Path:
         return self.folder / "checkpoints" / "last.ckpt"
 
+    @property
+    def splits_file(self) -> Path:
+        """The images of each split, with the references that were scored against."""
+        return self.folder / "splits.json"
+
     def predictions_file(self, split: str) -> Path:
         return self.folder / f"predictions_{split}.json"
 
     @property
     def results(self) -> list[Path]:
-        return [self.metrics_file, *map(self.predictions_file, ("val", "test"))]
+        return [self.metrics_file, self.splits_file, *map(self.predictions_file, ("val", "test"))]
 
     @property
     def files(self) -> list[Path]:
