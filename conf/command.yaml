@@ -14,7 +14,7 @@ hydra:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}-sweep
     subdir: ${hydra.job.num}
   help:
-    footer: Override any key as key=value. docs/configuration.md explains them.
+    footer: Override any key as key=value. The manual begins at docs/configuration.md.
     template: |
       ${hydra.help.header}
       == Settings ==
