@@ -3,8 +3,8 @@ defaults:
   - _self_
 
 ckpt: ???  # a file or a run folder
-output: ???
-backbone: false  # include it, so that the file works offline
+output: ???  # a new .ckpt file
+backbone: false  # include it, so that the file works offline; one from a folder always is
 half: false  # store the head and decoder in half precision
 
 hydra:

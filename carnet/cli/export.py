@@ -1,12 +1,13 @@
 """`carnet export`"""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from carnet.cli.stored import locate
 from carnet.errors import require
 from carnet.settings.base import Plain, Settings
 from carnet.settings.training import PATH_SETTINGS, TrainSettings
+from carnet.storage.output_kinds import EXPORT
+from carnet.storage.outputs import Outputs
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,12 @@ class ExportSettings(Settings):
 
 def run(config: Plain) -> None:
     settings = ExportSettings.parse(config)
+    from carnet.models.backbones.hub import names_folder
     from carnet.storage.checkpoint import Checkpoint, find_checkpoint
     from carnet.storage.encoder import BACKBONE, to_stored_names
 
-    source, output = find_checkpoint(settings.ckpt), Path(settings.output)
-    require(not output.exists(), f"{output} exists already. Choose another output.")
+    source = find_checkpoint(settings.ckpt)
+    output = Outputs([source]).claim(settings.output, EXPORT)
     checkpoint = replace(Checkpoint.load(source, settings.trust), training=None)
     search = checkpoint.settings.search.updated(settings.search)
     if settings.half:
@@ -33,11 +35,20 @@ def run(config: Plain) -> None:
             name: x.half() if x.is_floating_point() and not name.startswith(BACKBONE) else x
             for name, x in checkpoint.weights.items()
         }
-    if settings.backbone and (backbone := checkpoint.model().backbone):
-        require(not search.rerank, "Reranking needs a download: add search.rerank=0.")
-        checkpoint.weights |= to_stored_names(backbone, backbone.state_dict(prefix=BACKBONE))
+    encoder = checkpoint.settings.encoder
+    is_local = names_folder(str(encoder.get("weights")))  # so nobody else can fetch them
+    if (settings.backbone or is_local) and (backbone := checkpoint.model().backbone):
+        require(not search.rerank, "Reranking needs the text tower too: add search.rerank=0.")
+        own = backbone.state_dict(prefix=BACKBONE)
+        others = {
+            name: x for name, x in checkpoint.weights.items() if not name.startswith(BACKBONE)
+        }
+        checkpoint.weights = others | to_stored_names(backbone, own)
         checkpoint.encoder = replace(checkpoint.encoder, architecture=backbone.architecture())
-    checkpoint.settings = _for_others(replace(checkpoint.settings, search=search))
+        if is_local and backbone.architecture():
+            print("The backbone is included, as its weights came from a folder.")
+            encoder = encoder.updated(weights="included", pretrained=False)
+    checkpoint.settings = _for_others(replace(checkpoint.settings, search=search, encoder=encoder))
     checkpoint.save(output)
     print(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB)")
 

@@ -39,7 +39,8 @@ class Backbone(nn.Module, ABC):
         )
         swap_linear_layers(network)
         self.network: Any = network.requires_grad_(False).eval()
-        self.weights = weights  # their name on the hub
+        self.weights = weights  # their name on the hub, or their folder
+        self.commit: str | None = None  # of their repository on the hub
         self.feature_dim = self.pooled_dim = feature_dim  # of a region, and of the pooled vector
         self.preprocessing = preprocessing
         self.grid = grid  # pool the regions to grid x grid
@@ -57,6 +58,20 @@ class Backbone(nn.Module, ABC):
     def architecture(self) -> dict[str, Any]:
         """Further constructor arguments that rebuild the network without a download."""
         return {}
+
+    def check(self) -> None:
+        """Refuse a network that a new run should not be trained on."""
+
+    def published_weights(self) -> dict[str, Tensor]:
+        return self.network.state_dict()
+
+    def with_stored_names(self, values: dict[str, Any], prefix: str) -> dict[str, Any]:
+        """Gives names that will last to the values that are named `prefix` + a weight's name."""
+        return values
+
+    def with_own_names(self, values: dict[str, Any], prefix: str) -> dict[str, Any]:
+        """The reverse of `with_stored_names`."""
+        return values
 
     def forward(self, pixels: Tensor) -> Features:
         """From uint8 pixels [B, H, W, 3]."""
@@ -124,7 +139,7 @@ class Backbone(nn.Module, ABC):
 
     def weights_hash(self) -> str:
         """Of the values alone, as a library may rename or reorder them, or drop a counter."""
-        tensors = [x for x in self.network.state_dict().values() if x.is_floating_point()]
+        tensors = [x for x in self.published_weights().values() if x.is_floating_point()]
         return hash_of(sorted(hash_of([as_bytes(x)]).encode() for x in tensors))
 
 

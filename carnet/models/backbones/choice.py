@@ -1,5 +1,8 @@
 """The backbone that the `encoder` config group names."""
 
+import inspect
+from pathlib import Path
+
 from carnet.errors import CarnetError
 from carnet.models.backbones.base import Backbone
 from carnet.settings.component import Component
@@ -15,16 +18,30 @@ BACKBONES = {
 
 
 def build_backbone(encoder: Component) -> Backbone | None:
+    """For a new run."""
+    backbone = load_backbone(encoder)
+    if backbone is not None:
+        backbone.check()
+    return backbone
+
+
+def load_backbone(encoder: Component, commit: str | None = None) -> Backbone | None:
+    """With the weights of that commit on the hub, if the class takes a `revision`."""
     if has_outside_features(encoder):
         return None
-    construct = encoder.bind(encoder.resolve(BACKBONES))
+    kind = encoder.resolve(BACKBONES)
+    if commit and "revision" in inspect.signature(kind).parameters:
+        encoder = encoder.updated(revision=commit)
+    construct = encoder.bind(kind)
     try:
         return construct()
-    except (OSError, RuntimeError, ValueError) as error:
-        if encoder.target:
+    except Exception as error:  # the libraries meet unfit files with many kinds of exception
+        if encoder.target or isinstance(error, CarnetError):
             raise
-        reason = str(error).strip().partition("\n")[0]
-        raise CarnetError(
-            f"Cannot load the weights {encoder.get('weights')}: {reason}\n"
-            "Check the name, and that huggingface.co can be reached for the first download."
-        ) from error
+        weights, reason = str(encoder.get("weights")), str(error).strip().partition("\n")[0]
+        advice = ""
+        if isinstance(error, OSError) and not Path(weights).is_dir():
+            advice = (
+                "\nCheck the name, and that huggingface.co can be reached for the first download."
+            )
+        raise CarnetError(f"Cannot load the weights {weights}: {reason}{advice}") from error

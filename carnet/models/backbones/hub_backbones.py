@@ -1,6 +1,7 @@
 """SigLIP, DINOv2 and DETR, through the transformers library."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -8,20 +9,56 @@ import transformers
 from torch import Tensor, nn
 from transformers.image_processing_base import ImageProcessingMixin
 
-from carnet.errors import require
+from carnet.errors import CarnetError, require
 from carnet.models.backbones.base import Backbone
+from carnet.models.backbones.hub import downloaded_commit, local_folder
+from carnet.models.backbones.published_names import (
+    published_names,
+    published_weights,
+    with_own_names,
+)
+from carnet.settings.values import Count, Few, Pixels
 from carnet.types import Features, Preprocessing
 
-# Settings that could make transformers fetch and run code.
-_UNSAFE_SETTINGS = ("implementation", "auto_map", "quantization", "remote_code", "custom_")
+# Settings that could make transformers fetch and run code, or that name the user's folders.
+_UNSAFE_SETTINGS = (
+    *("implementation", "auto_map", "quantization", "remote_code", "custom_"),
+    *("transformers_weights", "name_or_path"),
+)
 
 
-def load_network(network_class: Any, weights: str) -> Any:
+def read_network_settings(weights: str, revision: str | None, tower: str) -> dict[str, Any]:
+    """As published, which every version of transformers reads. A model may have two towers."""
+    settings = transformers.PreTrainedConfig.get_config_dict(weights, revision=revision)[0]
+    return _safe(settings.get(tower, settings))
+
+
+def load_network(
+    network_class: Any, weights: str, revision: str | None, settings: dict[str, Any]
+) -> Any:
     transformers.logging.set_verbosity_error()  # it lists every weight of the other tower
     transformers.logging.disable_progress_bar()
-    return network_class.from_pretrained(
-        weights, use_safetensors=True, attn_implementation="sdpa", dtype=torch.float32
+    network, report = network_class.from_pretrained(
+        weights,
+        revision=revision,
+        config=_config(network_class, settings),
+        use_safetensors=True,
+        dtype=torch.float32,
+        output_loading_info=True,
     )
+    if missing := report["missing_keys"]:  # transformers would leave them random
+        raise CarnetError(
+            f"{weights} is not a {network_class.__name__}: it lacks {len(missing)} of its weights, "
+            f"such as {min(missing)}. Choose the encoder= that it belongs to."
+        )
+    return network
+
+
+def _config(network_class: Any, settings: dict[str, Any]) -> Any:
+    settings = _safe(settings)
+    if settings.get("model_type") == "detr":  # or early versions would first download a ResNet
+        settings["use_pretrained_backbone"] = False
+    return network_class.config_class(**settings)
 
 
 def _safe(settings: Any) -> Any:
@@ -32,6 +69,20 @@ def _safe(settings: Any) -> Any:
         for key, value in settings.items()
         if not any(word in str(key) for word in _UNSAFE_SETTINGS)
     }
+
+
+def _read_settings(weights: str, revision: str | None) -> tuple[dict[str, Any], str | None]:
+    """Those of the network and of its input, and the commit that they come from."""
+    folder = local_folder(weights)
+    network = read_network_settings(weights, revision, "vision_config")
+    if folder:
+        require(
+            any(folder.glob("*processor_config.json")),
+            f"{folder} has no preprocessor_config.json. Save its image processor there too.",
+        )
+    commit = None if folder else downloaded_commit(weights, revision, "config.json")
+    pixels = ImageProcessingMixin.get_image_processor_dict(weights, revision=commit)[0]
+    return {"network": network, "pixels": pixels}, commit
 
 
 def _tokens_first_in_memory(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -47,25 +98,25 @@ class HubBackbone(Backbone):
         self,
         weights: str,
         pretrained: bool = True,
-        size: int | None = None,
-        resize: int | None = None,
-        grid: int | None = None,
+        size: Pixels | None = None,
+        resize: Pixels | None = None,
+        grid: Few | None = None,
         bfloat16: bool = False,
         settings: dict[str, Any] | None = None,
+        revision: str | None = None,
     ) -> None:
+        """`settings` are the published ones, where a checkpoint has kept them."""
         network_class = getattr(transformers, self.network_class)
         if settings is None:
-            settings = {
-                "network": network_class.config_class.from_pretrained(weights).to_dict(),
-                "pixels": ImageProcessingMixin.get_image_processor_dict(weights)[0],
-            }
+            settings, revision = _read_settings(weights, revision)
         if pretrained:
-            network = load_network(network_class, weights)
+            network = load_network(network_class, weights, revision, settings["network"])
         else:
-            network = network_class(network_class.config_class(**_safe(settings["network"])))
+            network = network_class(_config(network_class, settings["network"]))
         pixels = settings["pixels"]
+        own_size = pixels.get("crop_size") or pixels["size"]
         preprocessing = Preprocessing(
-            size or pixels.get("crop_size", pixels["size"]).get("height", 800),
+            size or (own_size if isinstance(own_size, int) else own_size.get("height") or 800),
             tuple(pixels["image_mean"]),
             tuple(pixels["image_std"]),
             "bicubic" if pixels.get("resample") == 3 else "bilinear",
@@ -73,13 +124,27 @@ class HubBackbone(Backbone):
         )
         width = network.config.hidden_size
         super().__init__(weights, network, width, preprocessing, grid, bfloat16)
-        self.settings = settings
+        self.settings, self.commit = settings, revision
         for module in network.modules():
             if isinstance(module, nn.MultiheadAttention):  # SigLIP pools with one
                 module.register_forward_pre_hook(_tokens_first_in_memory)
 
     def architecture(self) -> dict[str, Any]:
-        return {"settings": self.settings}
+        return {"settings": _safe(self.settings)}
+
+    def published_weights(self) -> dict[str, Tensor]:
+        return published_weights(self.network)
+
+    def with_stored_names(self, values: dict[str, Any], prefix: str) -> dict[str, Any]:
+        names = {prefix + own: prefix + stored for own, stored in self._published_names.items()}
+        return {names.get(name, name): value for name, value in values.items()}
+
+    def with_own_names(self, values: dict[str, Any], prefix: str) -> dict[str, Any]:
+        return with_own_names(values, self._published_names, prefix)
+
+    @cached_property
+    def _published_names(self) -> dict[str, str]:
+        return published_names(self.network)
 
     def block_ends(self) -> Sequence[str]:
         return [
@@ -119,12 +184,13 @@ class Detr(HubBackbone):
     def __init__(
         self,
         weights: str,
-        regions: int,
+        regions: Count,
         pretrained: bool = True,
-        size: int | None = None,
+        size: Pixels | None = None,
         settings: dict[str, Any] | None = None,
+        revision: str | None = None,
     ) -> None:
-        super().__init__(weights, pretrained, size, settings=settings)
+        super().__init__(weights, pretrained, size, settings=settings, revision=revision)
         queries = self.network.config.num_queries
         require(regions <= queries, f"encoder.regions={regions}: {weights} finds {queries}.")
         self.regions = regions

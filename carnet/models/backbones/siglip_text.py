@@ -7,17 +7,20 @@ import torch.nn.functional as F
 import transformers
 from torch import Tensor, nn
 
-from carnet.models.backbones.hub_backbones import load_network
+from carnet.models.backbones.hub_backbones import load_network, read_network_settings
 from carnet.models.kernels import has_fast_bfloat16, swap_linear_layers
 
 
 class SiglipText(nn.Module):
-    def __init__(self, weights: str) -> None:
+    def __init__(self, weights: str, revision: str | None = None) -> None:
         super().__init__()
-        self.network = load_network(transformers.SiglipTextModel, weights).eval()
+        settings = read_network_settings(weights, revision, "text_config")
+        self.network = load_network(
+            transformers.SiglipTextModel, weights, revision, settings
+        ).eval()
         swap_linear_layers(self.network)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(
-            weights, trust_remote_code=False
+            weights, revision=revision, trust_remote_code=False
         )
 
     def forward(self, captions: Sequence[str], image: Tensor) -> Tensor:

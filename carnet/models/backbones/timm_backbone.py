@@ -1,19 +1,21 @@
-"""Any timm model, by name."""
+"""Any timm model, by name or from a folder."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-import timm
 import torch
 import torch.nn.functional as F
 from timm.models import VGG, ResNet
 from torch import Tensor, nn
 
-from carnet.errors import require
+from carnet.errors import CarnetError, require
 from carnet.models.backbones.base import Backbone
+from carnet.models.backbones.timm_loading import load_timm, rebuild_timm
 from carnet.models.kernels.convolution import fuse_convolutions
 from carnet.models.kernels.linear import onednn_dtype
+from carnet.settings.values import Few, Pixels
 from carnet.types import Features, Preprocessing
 
 
@@ -37,16 +39,20 @@ class TimmBackbone(Backbone):
         self,
         weights: str,
         pretrained: bool = True,
-        size: int | None = None,
-        resize: int | None = None,
-        grid: int | None = None,
-        stages: int = 1,
+        size: Pixels | None = None,
+        resize: Pixels | None = None,
+        grid: Few | None = None,
+        stages: Few = 1,
+        settings: dict[str, Any] | None = None,
+        revision: str | None = None,
     ) -> None:
-        require(
-            ":" in weights or timm.is_model(weights),
-            f"encoder.weights={weights} is not a timm model: see timm.list_pretrained().",
+        """`settings` describe the network, where a checkpoint has kept them with all weights."""
+        require(not (settings and pretrained), "encoder.settings needs encoder.pretrained=false.")
+        network, commit, settings = (
+            rebuild_timm(settings, revision)
+            if settings
+            else load_timm(weights, pretrained, revision)
         )
-        network: Any = timm.create_model(weights, pretrained=pretrained, num_classes=0)
         source = network.pretrained_cfg
         size = size or source["input_size"][-1]
         require(
@@ -65,9 +71,31 @@ class TimmBackbone(Backbone):
             require(stages <= most, f"{weights} has too few stages: set encoder.stages={most}.")
             width = sum(stage["num_chs"] for stage in network.feature_info[-stages:])
         super().__init__(weights, network, width, preprocessing, grid)
-        self.stages = stages
+        self.stages, self.commit, self.settings = stages, commit, settings
         if stages > 1:
             self.pooled_dim = network.feature_info[-1]["num_chs"]
+
+    def architecture(self) -> dict[str, Any]:
+        return {"settings": self.settings} if self.settings else {}
+
+    def check(self) -> None:
+        """Some families give a class token alone or among the patches, or several branches."""
+        if isinstance(self.network, ResNet | VGG):
+            return
+        size = self.preprocessing.size
+        advice = "Try encoder.stages=2" if self.stages == 1 else "Try encoder.stages=1"
+        refusal = f"{self.weights} gives no square grid of regions at {size} pixels"
+        try:
+            with torch.no_grad():
+                maps = _FeatureMaps(self.network, self.stages)(torch.zeros(1, 3, size, size))
+                pooled, regions, *_ = self._as_features(maps)
+        except Exception as error:  # each family fails in its own way
+            raise CarnetError(f"{refusal} ({error}). {advice}, or other weights.") from error
+        assert regions is not None
+        _, count, width = regions.shape
+        is_grid = math.isqrt(count) ** 2 == count and (count > 1 or maps[-1].dim() == 4)
+        fits = (pooled.shape[1], width) == (self.pooled_dim, self.feature_dim)
+        require(is_grid and fits, f"{refusal}, but {count} x {width}. {advice}, or other weights.")
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | ({"stages": self.stages} if self.stages > 1 else {})
@@ -83,10 +111,10 @@ class TimmBackbone(Backbone):
 
     def extract(self, pixels: Tensor) -> Features:
         if onednn_dtype(pixels) is torch.float32 and isinstance(self.network, ResNet | VGG):
-            maps = self._fused(pixels)
-        else:
-            maps = _FeatureMaps(self.network, self.stages)(pixels)
+            return self._as_features(self._fused(pixels))
+        return self._as_features(_FeatureMaps(self.network, self.stages)(pixels))
 
+    def _as_features(self, maps: list[Tensor]) -> Features:
         if self.stages > 1:  # decoders that see one vector do better on the last stage alone
             return Features(maps[-1].flatten(2).mT.mean(1), _joined(maps))
         [output] = maps
