@@ -1,11 +1,12 @@
 """`carnet cache`"""
 
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from carnet.errors import CarnetError, require, require_choice
-from carnet.files import feature_cache_root, read_json
+from carnet.files import cache_root, feature_cache_root, read_json
 from carnet.settings.base import Plain, Settings
 
 DESCRIBED = ("size", "resize", "grid", "stages", "regions", "precision", "flip")
@@ -30,6 +31,8 @@ def run(config: Plain) -> None:
             else:
                 require(chosen == "all", f"{name} is in use. Clear it when that run has ended.")
                 print(f"Kept, as a run is using it: {description}")
+        if chosen == "all":  # copies from Parquet files, which a run can make again at any time
+            shutil.rmtree(cache_root() / "row_groups", ignore_errors=True)
         return
     print(f"Feature cache in {feature_cache_root()}: {len(entries)} entries")
     for folder in entries.values():

@@ -155,7 +155,7 @@ class ImageSources:
             return self.direct()
         pixels = PixelSource(self.backbone.preprocessing, self.digests, self.lost)
         copies = defaultdict(list)  # identical files share their features
-        for record in records:
+        for record in sorted(records, key=lambda each: str(each.path)):  # as archives store them
             copies[self.digests[record.image_id]].append(record)
         caches = {flip: FeatureCache(self._provenance, flip) for flip in sorted({False, flips})}
         for flip, cache in caches.items():
