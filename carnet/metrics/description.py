@@ -15,18 +15,20 @@ _DANGLING_WORDS = frozenset({
 })  # fmt: skip
 
 
-def describe(candidates: Sequence[Sequence[str]]) -> dict[str, float]:
+def describe(candidates: Sequence[Sequence[str]], english: bool = True) -> dict[str, float]:
     """Length, variety and common faults of captions given as token lists. Only words count."""
     captions = [_words(candidate) for candidate in candidates]
     size = max(len(captions), 1)
     trigrams = sum(len(_trigrams(caption)) for caption in captions)
-    return {
+    measures = {
         "length": sum(map(len, captions)) / size,
         "distinct_captions": len(set(captions)) / size,
         "distinct_words": len(set(chain.from_iterable(captions))),
         "repeated_trigrams": sum(map(repeated_trigrams, captions)) / max(trigrams, 1),
-        "bad_endings": sum(map(has_bad_ending, captions)) / size,
     }
+    if english:
+        measures["bad_endings"] = sum(map(has_bad_ending, captions)) / size
+    return measures
 
 
 def repeated_trigrams(caption: Sequence[str]) -> int:

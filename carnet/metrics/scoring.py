@@ -2,36 +2,34 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from carnet import metrics
 from carnet.errors import CarnetError, require, require_choice
-from carnet.text import ptb
+from carnet.text.language import SCORED_TOKENS, Language
 
 Predictions = Sequence[str] | Mapping[Any, str]
 References = Sequence[Sequence[str]] | Mapping[Any, Sequence[str]]
+NO_METEOR = "METEOR is left out: it is for English words, and these scores do not count those."
 
 
 class Scorer:
     """Scores a caption an image against these references. Every command scores through one."""
 
     def __init__(self, references: Sequence[Sequence[str]], tokenizer: str = "words") -> None:
-        self.by_character = tokenizer == "characters"
+        """`tokenizer` may be a `protocol`. Otherwise the references' language chooses one."""
+        language = Language.of(chain.from_iterable(references))
+        self.protocol = tokenizer if tokenizer in SCORED_TOKENS else language.tokens
+        self.tokens = SCORED_TOKENS[self.protocol]
+        self.english = language.english and self.protocol == "ptb"  # and is scored by word
         self.references = [list(map(self.tokens, group)) for group in references]
-
-    @property
-    def protocol(self) -> str:
-        """The name of the tokens that are counted."""
-        return "characters" if self.by_character else "ptb"
-
-    def tokens(self, text: str) -> list[str]:
-        words = ptb.tokenize(text)
-        return list("".join(ptb.without_brackets(words))) if self.by_character else words
 
     def per_image(self, captions: Sequence[str]) -> metrics.ImageScores:
         return metrics.score_images(list(map(self.tokens, captions)), self.references)
 
     def meteor(self, captions: Sequence[str]) -> float:
+        require(self.english, NO_METEOR)
         return metrics.meteor(list(map(self.tokens, captions)), self.references)
 
     def summary(self, captions: Sequence[str], meteor: bool = False) -> dict[str, float]:
@@ -42,7 +40,7 @@ class Scorer:
                 scores["meteor"] = self.meteor(captions)
             except CarnetError as error:
                 print(error, file=sys.stderr)
-        return scores | metrics.describe(list(map(self.tokens, captions)))
+        return scores | metrics.describe(list(map(self.tokens, captions)), self.english)
 
 
 def score(
@@ -56,12 +54,13 @@ def score(
 
     Give a caption and its references for each image: as two lists in one order, or as two
     dictionaries by image id. CIDEr needs a corpus, and is left out for a single image.
+    METEOR is left out for other languages than English.
     """
     require_choice("tokenizer", tokenizer, ("words", "characters"))
     captions, groups = _in_one_order(predictions, references)
     scorer = Scorer(groups, tokenizer)
     scores = scorer.per_image(captions).corpus()
-    return scores | {"meteor": scorer.meteor(captions)} if meteor else scores
+    return scores | {"meteor": scorer.meteor(captions)} if meteor and scorer.english else scores
 
 
 def _in_one_order(

@@ -3,42 +3,59 @@
 A history starts with BOS.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 
+from carnet.search.piece_rules import WordLimits, WordTrigrams
 from carnet.settings.search import SearchSettings
+from carnet.text.pieces import PieceTokenizer
 from carnet.text.special import SpecialTokens
 from carnet.text.tokenizer import Tokenizer
 
 Constraint = Callable[[Tensor, Tensor], None]
+Limit = int | WordLimits  # the most tokens, or the most words where tokens are pieces of them
 
 
 def banned_tokens(tokenizer: Tokenizer) -> list[int]:
     special = tokenizer.special
     allowed = (special.eos, special.sep) if tokenizer.paragraphs else (special.eos,)
-    return [token for token in special.ids if token not in allowed]
+    return [*(token for token in special.ids if token not in allowed), *tokenizer.unwritten]
 
 
-def constraints_for(settings: SearchSettings, tokenizer: Tokenizer) -> tuple[list[Constraint], int]:
-    """The constraints that the settings ask for, and the most tokens that they allow."""
-    special, longest = tokenizer.special, settings.max_length
-    rules: list[Constraint] = [partial(ban, banned_tokens(tokenizer))]
+def constraints_for(
+    settings: SearchSettings, tokenizer: Tokenizer
+) -> tuple[list[Constraint], Limit]:
+    """The constraints that the settings ask for, and where to cut. All of them count words."""
+    special, fewest, longest = tokenizer.special, settings.min_length, settings.max_length
+    rules: list[Constraint] = [partial(ban, torch.tensor(banned_tokens(tokenizer)))]
+    sentences = 1
     if settings.trigram_penalty:
-        rules.append(partial(penalise_trigrams, special, settings.trigram_penalty))
+        rules.append(
+            WordTrigrams(tokenizer, settings.trigram_penalty)
+            if isinstance(tokenizer, PieceTokenizer)
+            else partial(penalise_trigrams, special, settings.trigram_penalty)
+        )
+    if tokenizer.paragraphs:
+        sentences, fewest = settings.sentences or settings.max_sentences, max(fewest, 1)
+        rules.append(partial(count_sentences, special, settings.sentences, sentences))
+
+    if not isinstance(tokenizer, PieceTokenizer):
+        if not tokenizer.paragraphs:
+            return [*rules, partial(require_length, special, fewest)], longest
+        rules.append(partial(limit_sentence, special, fewest, longest))
+        return rules, sentences * (longest + 1) - 1
+    words = WordLimits(tokenizer, fewest, longest)
+    rules.append(words.require_length)
     if not tokenizer.paragraphs:
-        return [*rules, partial(require_length, special, settings.min_length)], longest
-    most = settings.sentences or settings.max_sentences
-    rules.append(partial(count_sentences, special, settings.sentences, most))
-    rules.append(partial(limit_sentence, special, max(settings.min_length, 1), longest))
-    return rules, most * (longest + 1) - 1
+        return rules, words
+    return [*rules, words.end_sentence], sentences * (words.most_tokens + 1) - 1
 
 
-def ban(tokens: list[int], log_probs: Tensor, history: Tensor) -> None:
-    for token in tokens:
-        log_probs[:, token] = -torch.inf
+def ban(tokens: Sequence[int] | Tensor, log_probs: Tensor, history: Tensor) -> None:
+    log_probs.index_fill_(1, torch.as_tensor(tokens, device=log_probs.device), -torch.inf)
 
 
 def require_length(special: SpecialTokens, fewest: int, log_probs: Tensor, history: Tensor) -> None:

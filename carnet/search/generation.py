@@ -15,7 +15,7 @@ from carnet.search.loop import search
 from carnet.search.selectors import Sampler, TopK
 from carnet.settings.search import SearchSettings
 from carnet.text.tokenizer import Tokenizer
-from carnet.types import Hypotheses, Hypothesis, Memory, map_tensors
+from carnet.types import Hypotheses, Memory, map_tensors
 
 CPU_ROWS, ACCELERATOR_ROWS = 1024, 8192  # hypotheses decoded at once, which bounds memory
 
@@ -74,13 +74,16 @@ def by_consensus(
 ) -> Hypotheses:
     """Minimum Bayes risk: rank beams and samples by their mean CIDEr-D against the samples."""
 
-    def counted(hypothesis: Hypothesis) -> tuple[int, ...]:
-        return tuple(tokenizer.scored_ids([*hypothesis.tokens, tokenizer.special.eos]))
+    def counted(tokens: Sequence[int]) -> tuple[int, ...]:
+        return tuple(tokenizer.scored_ids([*tokens, tokenizer.special.eos]))
 
     ranked = []
     for own_beams, own_samples in zip(beams, samples, strict=True):
-        candidates = {counted(each): each for each in [*own_samples, *own_beams]}
-        votes = Counter(map(counted, own_samples))
+        # Of several spellings of the same words, the likeliest whole one stands for all.
+        worst_first = sorted([*own_samples, *own_beams], key=lambda h: (not h.cut, h.score))
+        words = {tokens: counted(tokens) for tokens in {tuple(h.tokens) for h in worst_first}}
+        candidates = {words[tuple(each.tokens)]: each for each in worst_first}
+        votes = Counter(words[tuple(each.tokens)] for each in own_samples)
         [utility] = mean_cider([list(candidates)], [list(votes)], frequencies, [[*votes.values()]])
         scored = [
             h._replace(score=u) for h, u in zip(candidates.values(), utility.tolist(), strict=True)

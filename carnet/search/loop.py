@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from carnet.search.constraints import Constraint
+from carnet.search.constraints import Constraint, Limit
 from carnet.search.selectors import Selector
 from carnet.types import Hypotheses, Hypothesis, Steppable, select_rows
 
@@ -26,11 +26,12 @@ def search(
     memory: Any,
     selector: Selector,
     constraints: Sequence[Constraint],
-    max_length: int,
+    max_length: Limit,
     length_penalty: float = 0.0,
     with_attention: bool = False,
 ) -> Hypotheses:
     """Up to `selector.width` hypotheses per image, scored by log p / length ** length_penalty."""
+    most_tokens = max_length if isinstance(max_length, int) else max_length.most_tokens
     context, state = decoder.start(memory)
     like = _first_tensor(state)
     images = list(range(len(like)))  # those still being searched
@@ -39,6 +40,7 @@ def search(
     history = torch.full((len(images), 1), decoder.special.bos, device=like.device)  # [B * W, t]
     scores = torch.zeros(len(images), 1, device=like.device)  # [B, W]; -inf marks an idle row
     lineage = torch.zeros_like(history)  # [B, W]
+    room = torch.full_like(history, selector.width)  # [B, 1]; a beam that is cut is not replaced
     trail: list[tuple[Tensor, Tensor]] = []  # per step: attention, and the next step's parents
 
     def add_to_pools(rows: Tensor, totals: Tensor, whole: bool) -> None:
@@ -49,9 +51,9 @@ def search(
             pools[image].append(_Ending(whole, total / scale, tokens, row))
             if len(pools[image]) >= selector.width:
                 pools[image] = sorted(pools[image], reverse=True)[: selector.width]
-                bars[image] = pools[image][-1].score
+                bars[image] = pools[image][-1].score if pools[image][-1].whole else -torch.inf
 
-    for step in range(max_length + 1):
+    for step in range(most_tokens + 1):
         log_probs, attention, state = decoder.step(history[:, -1], context, state)
         for constrain in constraints:
             constrain(log_probs, history)
@@ -63,14 +65,25 @@ def search(
         ends[:, selector.width :] = False
         if ends.any():
             add_to_pools(rows[ends], totals[ends], whole=True)
-        if step == max_length:
+        if step == most_tokens:
             unfinished = scores.flatten().index_fill(0, rows[ends], -torch.inf)
             cut = unfinished.isfinite().nonzero()[:, 0]
             add_to_pools(cut, unfinished[cut], whole=False)
             break
 
         going_on = totals.masked_fill(is_end, -torch.inf).nan_to_num_(-torch.inf, neginf=-torch.inf)
-        scores, kept = going_on.topk(min(selector.width, totals.shape[1]))
+        best, kept = going_on.topk(min(selector.width, totals.shape[1]))
+        if not isinstance(max_length, int):
+            best.masked_fill_(torch.arange(best.shape[1], device=like.device) >= room, -torch.inf)
+            origins = rows.gather(1, kept)
+            over = max_length.overflows(history, origins, tokens.gather(1, kept)) & best.isfinite()
+            if over.any():
+                cut = origins[over].unique()
+                add_to_pools(cut, scores.flatten()[cut], whole=False)
+                room = room - over.sum(1, keepdim=True)
+                best, order = best.masked_fill(over, -torch.inf).sort(descending=True, stable=True)
+                kept = kept.gather(1, order)
+        scores = best
         # An image is done when its best open hypothesis, at this length, would not enter its pool.
         leaders = (scores[:, 0] / (step + 1) ** length_penalty).tolist()
         active = [place for place, image in enumerate(images) if leaders[place] > bars[image]]
@@ -80,7 +93,7 @@ def search(
         beams = (scores, lineage, rows.gather(1, kept), tokens.gather(1, kept))
         if len(active) < len(images):
             images = [images[place] for place in active]
-            context, beams = select_rows((context, beams), history.new_tensor(active))
+            context, beams, room = select_rows((context, beams, room), history.new_tensor(active))
         width = int((beams[0] > -torch.inf).sum(1).max())
         scores, lineage, rows, tokens = (part[:, :width] for part in beams)
 

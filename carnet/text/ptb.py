@@ -8,8 +8,11 @@ import functools
 import re
 import sys
 import unicodedata
+from collections.abc import Iterator
 
 import regex
+
+from carnet.text.scripts import lower
 
 _BRACKET_NAMES = {
     "(": "-lrb-",
@@ -105,6 +108,7 @@ _DROPPED = regex.compile(
     r"""[?!,:;"`\u2013-\u2015\u2018\u2019\u201b-\u201d\u2026«»\u2039\u203a\p{C}]|\.+|''?|-{1,4}"""
     r"|&(?:quot|apos|nbsp);|[\ufe00-\ufe0f]+|(?!\w)[\U00010000-\U0010ffff]"
 )
+_PUNCTUATION = regex.compile(r"[][(){}]|(?![\x00-\x7f\u00a7\u2030])\p{P}")
 _CONTRACTION = regex.compile(f"{_CLITIC}|{_NEGATION}")
 _FACE_BRACKETS = str.maketrans({bracket: _BRACKET_NAMES[bracket] for bracket in "()"})
 _LONGEST_REMEMBERED = 64
@@ -118,19 +122,41 @@ def tokenize(text: str) -> list[str]:
     return tokens
 
 
+def words_as_spelt(text: str) -> list[str]:
+    """The same words for a vocabulary: no symbol is respelt, and no punctuation is a word."""
+    return [word for chunk in _SENTENCE_STOP.sub(" .", text).split() for word in _as_spelt(chunk)]
+
+
 def _split(chunk: str) -> tuple[str, ...]:
     """The tokens of some text without spaces."""
-    chunk = _compose(chunk.replace("\N{SOFT HYPHEN}", ""))
-    tokens: list[str] = []
-    position = 0
-    while position < len(chunk):
-        token = _next_token(chunk, position)
-        position += len(token)
-        tokens += _spell(token.lower())
-    return tuple(map(sys.intern, tokens))
+    return tuple(sys.intern(word) for token in _cut(chunk) for word in _spell(token.lower()))
 
 
 _remembered = functools.lru_cache(maxsize=1 << 17)(_split)
+
+
+@functools.lru_cache(maxsize=1 << 17)
+def _as_spelt(chunk: str) -> tuple[str, ...]:
+    tokens: list[str] = []
+    for token in _cut(chunk):
+        if len(tokens) > 1 and tokens[-1] in "'\u2019" and (tokens[-2] + token).isalpha():
+            tokens[-2:] = ["".join([*tokens[-2:], token])]  # s'assoit
+        else:
+            tokens.append(token)
+    words: list[str] = []
+    for token in map(lower, tokens):
+        if token in _RUN_TOGETHER:
+            words += _spell(token)
+        elif not (token in BRACKETS or _DROPPED.fullmatch(token) or _PUNCTUATION.fullmatch(token)):
+            words.append(token)
+    return tuple(words)
+
+
+def _cut(chunk: str) -> Iterator[str]:
+    chunk, position = _compose(chunk.replace("\N{SOFT HYPHEN}", "")), 0
+    while position < len(chunk):
+        yield (token := _next_token(chunk, position))
+        position += len(token)
 
 
 def _compose(text: str, piece: int = 1000) -> str:

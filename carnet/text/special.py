@@ -4,6 +4,8 @@ from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Any
 
+SPECIAL_NAMES = ("<PAD>", "<BOS>", "<EOS>", "<SEP>", "<UNK>")  # carnet's own vocabularies start so
+
 
 @dataclass(frozen=True)
 class SpecialTokens:

@@ -1,61 +1,57 @@
-"""The papers' tokenizer: a vocabulary of lower-case words, or of characters."""
+"""The papers' tokenizer: a vocabulary of lower-case words, without punctuation."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from itertools import groupby
-from typing import Self
+from typing import Any, Self
 
-from carnet.text import ptb
+import regex
+
+from carnet.text import ptb, scripts
+from carnet.text.language import Language
 from carnet.text.sentences import split_sentences
-from carnet.text.special import SpecialTokens
-from carnet.text.tokenizer import Tokenizer, Word
+from carnet.text.special import SPECIAL_NAMES as SPECIAL_NAMES
+from carnet.text.tokenizer import Tokenizer, Word, commonest_first
 
-SPECIAL_NAMES = ("<PAD>", "<BOS>", "<EOS>", "<SEP>", "<UNK>")  # words are lower case
-SPACE = "▁"  # stands for a space among character tokens
-_BEFORE_CLITIC = re.compile(r"(?<=\w) (?=(?:n't|'(?:s|re|ve|ll|d|m))(?: |$))")
+SPACE = "▁"  # stands for a space among format 1's character tokens
+# Spaces that splitting put in: dog 's, € 5, 100 %, 37 ° c, km ²
+_ADDED_SPACE = regex.compile(
+    r"(?<=\w) (?=(?:n['\u2019]t|['\u2019](?:s|re|ve|ll|d|m))(?: |$))"
+    r"|(?<=(?<!\d )\p{Sc}) (?=\d)|(?<=\d) (?=[%\u2030°])|(?<=°) (?=[cf]\b)"
+    r"|(?<=\w) (?=[²³¹\u2070-\u2089])"
+)
 
 
 class WordTokenizer(Tokenizer):
-    special = SpecialTokens(*range(len(SPECIAL_NAMES)))
-
-    def __init__(self, tokens: Sequence[str], paragraphs: bool, characters: bool = False) -> None:
-        self.tokens = list(tokens)  # starting with SPECIAL_NAMES
-        self.ids = {token: index for index, token in enumerate(tokens)}
-        self.paragraphs, self.characters = paragraphs, characters
+    def __init__(
+        self, tokens: Sequence[str], paragraphs: bool, language: Language | None = None
+    ) -> None:
+        super().__init__(tokens, paragraphs)
+        self.language = language or Language()
 
     def extended(self, texts: Iterable[str], min_count: int) -> Self:
-        """With the new words that are seen often enough: commonest first, then alphabetical."""
+        """With the new words that are seen often enough."""
         counts = Counter(word for text in texts for each in self.sentences(text) for word in each)
-        new = sorted(word for word in counts if counts[word] >= min_count and word not in self.ids)
-        new.sort(key=counts.__getitem__, reverse=True)
-        return type(self)(self.tokens + new, self.paragraphs, self.characters)
+        tokens = self.tokens + commonest_first(counts, min_count, self.ids)
+        return type(self)(tokens, self.paragraphs, self.language)
 
     def sentences(self, text: str) -> list[list[str]]:
         """Outside paragraphs, a caption is one sentence."""
         parts = split_sentences(text) if self.paragraphs else [text]
-        sentences = filter(None, (ptb.without_brackets(ptb.tokenize(part)) for part in parts))
-        return [list(SPACE.join(words)) if self.characters else words for words in sentences]
+        return list(filter(None, map(self._split, parts)))
 
     def encode(
         self, text: str, max_length: int | None = None, max_sentences: int | None = None
     ) -> list[int]:
-        sentences, special = self.sentences(text) or [[]], self.special
-        ids: list[int] = []
-        for words in sentences[:max_sentences]:
-            ids += [self.ids.get(word, special.unk) for word in words[:max_length]]
-            ids.append(special.sep)
-        # No end token after a cut, or the model would learn to stop in mid-sentence.
-        is_cut = len(sentences) == 1 and len(sentences[0]) >= len(ids)
-        return ids[:-1] if is_cut else [*ids[:-1], special.eos]
+        sentences, unknown = self.sentences(text), self.special.unk
+        kept = [words[:max_length] for words in sentences]
+        ids = [[self.ids.get(word, unknown) for word in words] for words in kept[:max_sentences]]
+        return self._joined(ids, is_cut=len(sentences) == 1 and kept != sentences)
 
     def decode(self, ids: Sequence[int]) -> str:
         runs = groupby(ids, key=lambda index: index in (self.special.sep, self.special.eos))
-        sentences = [[self.tokens[index] for index in run] for ends, run in runs if not ends]
-        if self.characters:
-            texts = ["".join(characters).replace(SPACE, " ") for characters in sentences]
-        else:
-            texts = [_BEFORE_CLITIC.sub("", " ".join(words)) for words in sentences]
+        texts = [self._join([self.tokens[n] for n in run]) for ends, run in runs if not ends]
         return " ".join(f"{text.removesuffix('.')}." if self.paragraphs else text for text in texts)
 
     def words(self, ids: Sequence[int]) -> list[Word]:
@@ -64,3 +60,14 @@ class WordTokenizer(Tokenizer):
 
     def scored_ids(self, ids: Sequence[int]) -> Sequence[int]:
         return ids
+
+    def state(self) -> dict[str, Any] | None:
+        return {"language": asdict(self.language)}
+
+    def _split(self, sentence: str) -> list[str]:
+        if self.language.tokens == "ptb":
+            return ptb.words_as_spelt(sentence)
+        return scripts.split_words(sentence, self.language.turkish)
+
+    def _join(self, words: list[str]) -> str:
+        return _ADDED_SPACE.sub("", " ".join(words))
