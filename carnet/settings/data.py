@@ -16,7 +16,7 @@ class DataPaths(Settings):
 
     group = "data"
 
-    root: str | None
+    root: str | list[str] | None
     captions: str | list[str] | None
     images: str | list[str] | None
 
