@@ -166,7 +166,7 @@ def test_a_wrong_root_says_which_key_to_set(tmp_path, name, root):
 def test_the_config_has_every_key_of_its_reader(name):
     config = yaml.safe_load((Path(__file__).parents[1] / f"conf/data/{name}.yaml").read_text())
     assert config["name"] == name
-    assert set(inspect.signature(READERS[name]).parameters) <= {*config, "encoding"}
+    assert set(inspect.signature(READERS[name]).parameters) <= {*config, "encoding", "conventions"}
 
 
 def test_real_flickr30k(real_data):

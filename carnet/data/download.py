@@ -2,9 +2,12 @@
 
 import io
 import shutil
+import urllib.request
 import zipfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from http.client import HTTPException
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,15 +17,17 @@ from PIL import Image
 from tqdm import tqdm
 from tqdm.contrib.concurrent import thread_map
 
-from carnet.data.readers import call_with_keys
+from carnet.data.readers import READERS
 from carnet.data.readers.coco import coco_year
 from carnet.data.readers.flickr import FLICKR8K_CAPTIONS
+from carnet.data.readers.keys import arguments_for, check_encoding, check_keys, keys_of
 from carnet.data.readers.locating import usual_folders
 from carnet.data.readers.paragraphs import image_addresses, read_stanford_paragraphs
 from carnet.data.records import Problem, Record
 from carnet.errors import CarnetError, require
 from carnet.files import PARTIAL_SUFFIX, atomic_write, cache_root
 from carnet.settings.component import Component
+from carnet.settings.values import check_value
 
 FLICKR8K_URL = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k"
 COCO_URL = "http://images.cocodataset.org"  # plain HTTP, so the checksums matter
@@ -45,33 +50,58 @@ class Archive:
     url: str
     provides: Sequence[str]  # glob patterns: one match means that the contents are there
     folder: str = ""  # under the root, for an archive that brings no folder of its own
+    growth: float = 1.02  # of its size when it is unpacked. JPEG files do not compress.
+
+    def is_under(self, root: Path) -> bool:
+        return any(any(f.glob(each)) for f in usual_folders(root) for each in self.provides)
+
+
+def download_if_asked(source: Component, encoding: str = "utf-8") -> list[Problem]:
+    """Acts on `data.download`, which only the data sets that can be fetched have."""
+    if "download" not in source.arguments:
+        return []
+    _require_public(source)
+    check_value("data.download", source.get("download"), bool | None)
+    return download(source, encoding) if source.get("download") else []
 
 
 def download(source: Component, encoding: str = "utf-8") -> list[Problem]:
     """Fetch what is missing of the data set. Returns the single images that could not be had."""
+    _require_public(source)
+    check_keys(source, [*keys_of(READERS[source.label]), "download"])
+    check_encoding(encoding)
+    fetch = DOWNLOADS[source.label]
+    calls = arguments_for(fetch, source)
+    return [each for arguments in calls for each in fetch(**arguments, encoding=encoding) or []]
+
+
+def _require_public(source: Component) -> None:
     name = source.label
     require(name in DOWNLOADS, f"data.download works for {', '.join(DOWNLOADS)}, not for {name}.")
-    return call_with_keys(DOWNLOADS[name], source.updated(encoding=encoding)) or []
 
 
-def download_flickr8k(root: Path) -> None:
-    _install(Archive(f"{FLICKR8K_URL}/Flickr8k_text.zip", FLICKR8K_CAPTIONS, "Flickr8k_text"), root)
-    _install(Archive(f"{FLICKR8K_URL}/Flickr8k_Dataset.zip", ["*.jpg"]), root)
+def download_flickr8k(root: Path, *, encoding: str) -> None:
+    text = Archive(f"{FLICKR8K_URL}/Flickr8k_text.zip", FLICKR8K_CAPTIONS, "Flickr8k_text", 4)
+    _install_all([text, Archive(f"{FLICKR8K_URL}/Flickr8k_Dataset.zip", ["*.jpg"])], root)
 
 
-def download_coco(root: Path, year: str | None = None) -> None:
+def download_coco(
+    root: Path, year: str | None = None, images: Path | None = None, *, encoding: str
+) -> None:
+    require(images is None, "data.download puts the images in data.root, so not with data.images.")
     year = coco_year(root, year)
-    annotations = f"{COCO_URL}/annotations/annotations_trainval{year}.zip"
-    _install(Archive(annotations, [f"captions_train{year}.json"]), root)
-    for part in f"val{year}", f"train{year}":
-        _install(Archive(f"{COCO_URL}/zips/{part}.zip", [f"{part}/*.jpg"]), root)
+    address = f"{COCO_URL}/annotations/annotations_trainval{year}.zip"
+    annotations = Archive(address, [f"captions_train{year}.json"], growth=4)
+    parts = f"val{year}", f"train{year}"
+    pictures = [Archive(f"{COCO_URL}/zips/{part}.zip", [f"{part}/*.jpg"]) for part in parts]
+    _install_all([annotations, *pictures], root)
 
 
 def download_paragraph_images(
-    root: Path, images: Path | None = None, encoding: str = "utf-8"
+    root: Path, images: Path | None = None, *, encoding: str
 ) -> list[Problem]:
     addresses = image_addresses(root, encoding)
-    records = read_stanford_paragraphs(root, images, encoding).records
+    records = read_stanford_paragraphs(root, images, encoding=encoding).records
     if not (missing := [record for record in records if not record.path.exists()]):
         return []
     urls = [addresses[record.image_id] for record in missing]
@@ -86,19 +116,51 @@ DOWNLOADS: dict[str, Callable[..., list[Problem] | None]] = {
 }
 
 
-def _install(archive: Archive, root: Path) -> None:
-    def is_there() -> bool:
-        return any(any(f.glob(each)) for f in usual_folders(root) for each in archive.provides)
+def _install_all(archives: Sequence[Archive], root: Path) -> None:
+    if missing := [archive for archive in archives if not archive.is_under(root)]:
+        _require_room(missing, root)
+    for archive in missing:
+        _install(archive, root)
 
-    if is_there():
-        return
+
+def _require_room(archives: Sequence[Archive], root: Path) -> None:
+    """All are unpacked in `root`, and one at a time lies in the cache, which may share its disk."""
+    sizes = [_size(archive.url) for archive in archives]
+    unpacked = sum(size * archive.growth for size, archive in zip(sizes, archives, strict=True))
+    needed: dict[int, float] = {}  # by disk
+    for folder, size, key in (
+        (cache_root(), max(sizes), "CARNET_CACHE"),
+        (root, unpacked, "data.root"),
+    ):
+        nearest = next(f for f in (folder.absolute(), *folder.absolute().parents) if f.exists())
+        disk, free = nearest.stat().st_dev, shutil.disk_usage(nearest).free
+        needed[disk] = needed.get(disk, 0) + size
+        require(
+            needed[disk] <= free,
+            f"The download needs {needed[disk] / 1e9:.1f} GB on the disk of {folder}, which has "
+            f"{free / 1e9:.1f} GB free. Make room, or set {key} to a folder on a larger disk.",
+        )
+
+
+def _size(url: str) -> int:
+    """In bytes, or 0 if the server does not say. The download reports a server that is down."""
+    request = urllib.request.Request(url, method="HEAD")
+    with (
+        suppress(OSError, ValueError, HTTPException),
+        urllib.request.urlopen(request, timeout=30) as response,
+    ):
+        return int(response.headers.get("Content-Length", 0))
+    return 0
+
+
+def _install(archive: Archive, root: Path) -> None:
     name = archive.url.rpartition("/")[2]
     saved = cache_root() / "downloads" / name
     try:
         for folder in root, saved.parent:
             folder.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{saved}.lock"):  # the jobs of a sweep start together
-            if not is_there():
+            if not archive.is_under(root):
                 downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=CHUNK_BYTES)
                 pooch.retrieve(
                     archive.url, f"md5:{MD5[name]}", name, saved.parent, None, downloader

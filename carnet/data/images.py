@@ -5,24 +5,26 @@ import hashlib
 import io
 import itertools
 import os
-import stat
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from carnet.data.picture_files import picture_exists, read_picture
+from carnet.data.picture_files import open_picture
 from carnet.errors import CarnetError, require
 
 DIGEST_LENGTH = 32
+LARGE_FILE_BYTES = 1 << 24
 MAX_PIXELS = 150_000_000
 TOO_LARGE = f"too large (the limit is {MAX_PIXELS:,} pixels)"
 # EPS runs Ghostscript and IPTC can wrap it. Pillow recognises the others but has no decoder.
 REFUSED_FORMATS = {"EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF"}
+HEIF_SUFFIXES = {".heic", ".heif", ".hif"}  # their plug-in is loaded for the first such file
 
 
 def open_image(source: Path | Image.Image, at_least: int | None = None) -> Image.Image:
@@ -31,30 +33,55 @@ def open_image(source: Path | Image.Image, at_least: int | None = None) -> Image
     With `at_least`, a JPEG file may be decoded at 1/2, 1/4 or 1/8 of its size, as long as both
     sides keep that many pixels. Errors read "PATH: CAUSE."
     """
+    if isinstance(source, Image.Image):
+        with _decoding("The image"):
+            _require_supported(source)
+            return _as_shown(source)
+    with _decoding(source), open_picture(source) as file:
+        return _as_shown(_identify(file), at_least)
+
+
+def open_with_digest(
+    path: Path, at_least: int | None = None, aligned: bool = False
+) -> tuple[Image.Image, str]:
+    """As `open_image`, with the start of the SHA-256 of the very bytes that were decoded.
+
+    With `aligned`, a reduced JPEG covers exactly what the whole one does, as a hash of it needs.
+    """
+    with _decoding(path), open_picture(path) as file:
+        if file.seek(0, os.SEEK_END) > LARGE_FILE_BYTES:
+            _identify(file)  # a film named .jpg is refused without being read
+        file.seek(0)
+        content = file.read()
+        picture = _as_shown(_identify(io.BytesIO(content)), at_least, aligned)
+    return picture, hashlib.sha256(content).hexdigest()[:DIGEST_LENGTH]
+
+
+@contextmanager
+def _decoding(name: object) -> Iterator[None]:
     try:
         with quiet_pillow():
-            if isinstance(source, Image.Image):
-                return _as_shown(source)
-            status = source.stat()
-            require(stat.S_ISREG(status.st_mode), "not a file")
-            require(status.st_size, "empty file")
-            with source.open("rb") as file:
-                return _as_shown(Image.open(file), at_least)
+            yield
     except Exception as error:  # decoders meet damaged data with every kind of exception
-        name = "The image" if isinstance(source, Image.Image) else source
         raise CarnetError(f"{name}: {_cause(error)}.") from error
 
 
-def open_with_digest(path: Path, at_least: int | None = None) -> tuple[Image.Image, str]:
-    """As `open_image`, with the start of the SHA-256 of the very bytes that were decoded."""
-    try:
-        with quiet_pillow():
-            require(not path.exists() or picture_exists(path), "not a file")
-            require(content := read_picture(path), "empty file")
-            picture = _as_shown(Image.open(io.BytesIO(content)), at_least)
-    except Exception as error:
-        raise CarnetError(f"{path}: {_cause(error)}.") from error
-    return picture, hashlib.sha256(content).hexdigest()[:DIGEST_LENGTH]
+def _identify(file: IO[bytes]) -> Image.Image:
+    """The image, of which only the header has been read."""
+    file.seek(0)
+    require(start := file.read(8), "empty file")
+    if start.endswith(b"ftyp"):  # the container of HEIC
+        _register_heif()
+    image = Image.open(file)
+    _require_supported(image)
+    return image
+
+
+@cache
+def _register_heif() -> None:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
 
 
 @contextmanager
@@ -80,17 +107,25 @@ def _cause(error: Exception) -> str:
             return "not an image in a known format, or its header is damaged"
         case OSError(strerror=str(reason)):
             return f"unreadable ({reason})"
+        case OSError(args=["not a file"]):
+            return "not a file"
     return f"truncated or damaged ({error})"
 
 
-def _as_shown(image: Image.Image, at_least: int | None = None) -> Image.Image:
+def _require_supported(image: Image.Image) -> None:
     require(image.format not in REFUSED_FORMATS, f"{image.format} is not a supported format")
     require(image.width * image.height <= MAX_PIXELS, TOO_LARGE)
     require(image.width and image.height, "empty picture")
-    if at_least:
-        image.draft(None, (at_least, at_least))
+
+
+def _as_shown(
+    image: Image.Image, at_least: int | None = None, aligned: bool = False
+) -> Image.Image:
+    drafted = image.draft(None, (at_least, at_least)) if at_least else None
     image.load()
     shown = _to_rgb(image)
+    if aligned and drafted and drafted[1][2:] != shown.size:  # its last pixels overhang the edge
+        shown = shown.resize(shown.size, Image.Resampling.BILINEAR, drafted[1])
     shown.info = {}
     with suppress(Exception):  # a viewer ignores damaged EXIF data
         orientation = ExifTags.Base.Orientation
@@ -182,5 +217,4 @@ def _images_under(path: Path, visited: set[Path]) -> Iterator[Path]:
 def _image_suffixes() -> set[str]:
     formats = Image.registered_extensions()
     readable = Image.OPEN.keys() - REFUSED_FORMATS | {"MPO"}
-    # HEIC needs a plug-in, but a phone's photos should be reported, not passed over in silence.
-    return {suffix for suffix in formats if formats[suffix] in readable} | {".heic", ".heif"}
+    return {suffix for suffix in formats if formats[suffix] in readable} | HEIF_SUFFIXES

@@ -1,64 +1,83 @@
-"""Any system's captions, in COCO's results format, and the references to score them against."""
+"""Any system's captions, and the references to score them against.
 
+Files in COCO's layouts are read here. The readers, which take longer to import, serve the others.
+"""
+
+import csv
+import io
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from carnet.data.flags import FLAGGED_REMARK, is_flagged
+from carnet.data.markers import find_markers, strip_markers
 from carnet.errors import CarnetError, require
 from carnet.files import parse_json, read_text
 
 ImageId = int | str
+References = dict[ImageId, list[str]]  # an image whose captions are all flagged has none
 
+NAME_KEYS = ("file_name", "filename", "image")  # which stand in for "image_id"
+PROBLEMS_SHOWN = 10
 _ENTRY = '{"image_id": 42, "caption": "A dog runs."}'
 _SWAPPED = "Are the predictions and the references swapped?"
 
 
 def pair_files(predictions: Path, references: Path) -> tuple[list[str], list[list[str]], list[str]]:
     """The predicted captions, each one's references, and what the user should be told."""
-    known = read_references(references)
-    _, captions, groups = pair(read_predictions(predictions), known, (predictions, references))
-    note = f"Scoring {len(captions):,} of the {len(known):,} images that have references."
-    return captions, groups, [note] if len(captions) < len(known) else []
+    predicted, notes = read_predictions(predictions), list[str]()
+    if remark := find_markers(list(predicted.values())):
+        notes.append(f"{predictions}: {remark}")
+        predicted = {image_id: strip_markers(text) for image_id, text in predicted.items()}
+    known, remarks = _read_coco(references) or ({}, [])
+    total = sum(map(bool, known.values()))
+    if not set(map(str, known)).issuperset(map(str, predicted)):
+        known, remarks, total = _read_matching(references, list(predicted))
+    notes += remarks
+
+    all_flagged = {str(image_id) for image_id, captions in known.items() if not captions}
+    scored = {key: text for key, text in predicted.items() if str(key) not in all_flagged}
+    require(scored, f"Every reference in {references} for these images is flagged.")
+    if skipped := len(predicted) - len(scored):
+        notes.append(f"Not scoring {skipped:,} images whose references are all flagged.")
+    _, captions, groups = pair(scored, known, (predictions, references))
+    if len(captions) < total:
+        notes.append(f"Scoring {len(captions):,} of the {total:,} images that have references.")
+    return captions, groups, notes
 
 
 def read_predictions(path: Path) -> dict[ImageId, str]:
     """One caption an image, in the file's order."""
     content = _read(path)
-    require(
-        not (isinstance(content, dict) and "annotations" in content),
-        f"{path} is a COCO annotation file, not a list of predictions. {_SWAPPED}",
-    )
+    if isinstance(content, dict):
+        require(
+            not {"annotations", "images"} & content.keys(),
+            f"{path} is a COCO annotation file, not a list of predictions. {_SWAPPED}",
+        )
+        is_entry = "caption" in content  # JSON Lines with one line
+        content = [content] if is_entry else [_as_entry(*item) for item in content.items()]
     require(isinstance(content, list), f"{path} must hold a list of entries like {_ENTRY}.")
     predictions: dict[ImageId, str] = {}
     first_entries: dict[str, int] = {}
-    for number, image_id, caption in _entries(content, path, "entry"):
+    for number, image_id, captions in _entries(content, path, "entry"):
         first = first_entries.setdefault(str(image_id), number)
-        if first != number:
+        if first != number or len(captions) != 1:
+            fault = f"already has a caption, in entry {first}"
+            fault = fault if first != number else f"has {len(captions)} captions"
             raise CarnetError(
-                f"{path}, entry {number}: image {_show(image_id)} already has a caption, in entry "
-                f"{first}. Predictions have one caption an image. {_SWAPPED}"
+                f"{path}, entry {number}: image {_show(image_id)} {fault}. "
+                f"Predictions have one caption an image. {_SWAPPED}"
             )
-        predictions[image_id] = caption
+        predictions[image_id] = captions[0]
     return predictions
 
 
-def read_references(path: Path) -> dict[ImageId, list[str]]:
-    """Each image's captions, from a COCO annotation file or a plain list of its annotations."""
-    content, noun = _read(path), "entry"
-    if isinstance(content, dict):
-        content, noun = content.get("annotations"), "annotation"
-    require(
-        isinstance(content, list),
-        f'{path} must hold a list of entries like {_ENTRY}, alone or under "annotations".',
-    )
-    references: dict[ImageId, list[str]] = {}
-    first_spellings: dict[str, ImageId] = {}
-    for _, image_id, caption in _entries(content, path, noun):
-        image_id = first_spellings.setdefault(str(image_id), image_id)
-        references.setdefault(image_id, []).append(caption)
-    return references
+def read_references(path: Path) -> References:
+    """Each image's captions, by id."""
+    return (_read_coco(path) or _read_matching(path, []))[0]
 
 
 def pair(
@@ -85,20 +104,89 @@ def pair(
     return list(predictions), list(predictions.values()), reference_lists
 
 
+def _read_coco(path: Path) -> tuple[References, list[str]] | None:
+    """None unless it is a COCO annotation file, or a plain list of its annotations."""
+    content, noun = None, "entry"
+    if path.suffix.lower() == ".json" or path.is_fifo():
+        with suppress(CarnetError):  # it may be JSON Lines, or a glob
+            content = parse_json(read_text(path), path)
+    if isinstance(content, dict):
+        content, noun = content.get("annotations"), "annotation"
+    if not (isinstance(content, list) and content and _is_annotation(content[0])):
+        return None
+    references: References = {}
+    first_spellings: dict[str, ImageId] = {}
+    flagged = 0
+    for number, image_id, captions in _entries(content, path, noun):
+        own = references.setdefault(first_spellings.setdefault(str(image_id), image_id), [])
+        if is_flagged(content[number - 1]):
+            flagged += len(captions)
+        else:
+            own += captions
+    remarks = [FLAGGED_REMARK.format(flagged)] if flagged else []
+    if remark := find_markers([caption for own in references.values() for caption in own]):
+        remarks.append(remark)
+        references = {key: list(map(strip_markers, own)) for key, own in references.items()}
+    return references, [f"{path}: {remark}" for remark in remarks]
+
+
+def _is_annotation(entry: Any) -> bool:
+    """With one caption, where other layouts have a list, or the spelling of one."""
+    is_entry = isinstance(entry, dict) and {"image_id", "caption"} <= entry.keys()
+    return is_entry and not str(entry["caption"]).startswith(("['", '["', "[{"))
+
+
+def _read_matching(path: Path, wanted: list[ImageId]) -> tuple[References, list[str], int]:
+    """The references under the predictions' names, remarks, and the number of their images."""
+    from carnet.data.references import match, read_any_layout
+
+    found = read_any_layout(path)
+    matched, ways = match(wanted, found)
+    # With no match, the ids are shown as an example of what to write.
+    records = matched or {record.image_id: record for record in found.records}
+    problems = sorted(found.problems, key=lambda problem: problem.line is not None)
+    remarks = [str(problem) for problem in problems[:PROBLEMS_SHOWN]]
+    if len(problems) > PROBLEMS_SHOWN:
+        remarks.append(f"... and {len(problems) - PROBLEMS_SHOWN:,} more problems in {path}.")
+    remarks += [f"Matched the predictions to the references by {way}." for way in ways]
+    known = {key: list(record.captions) for key, record in records.items()}
+    return known, remarks, len(found.records)
+
+
 def _read(path: Path) -> Any:
-    text = read_text(path)
+    text, suffix = read_text(path), path.suffix.lower()
     require(text.strip(), f"{path} is empty.")
+    if suffix == ".csv":
+        try:
+            return list(csv.DictReader(io.StringIO(text), strict=True))
+        except csv.Error as error:
+            raise CarnetError(f"{path}: not valid CSV: {error}.") from error
+    if suffix == ".jsonl" and not text.lstrip().startswith("["):
+        # As a list with each entry on its own line, so that an error names the right one.
+        lines = (f"{line}," if line.strip() else "" for line in text.rstrip().split("\n"))
+        text = "[" + "\n".join(lines).removesuffix(",") + "]"
     return parse_json(text, path)
 
 
-def _entries(entries: list[Any], path: Path, noun: str) -> Iterator[tuple[int, ImageId, str]]:
-    """Each entry's number (from 1), image id and caption."""
+def _as_entry(image_id: str, value: object) -> dict[str, Any]:
+    """pycocoevalcap's own layout has a list under each id, of texts or of entries."""
+    items = value if isinstance(value, list) else [value]
+    texts = [item.get("caption") if isinstance(item, dict) else item for item in items]
+    return {"image_id": image_id, "caption": texts[0] if len(texts) == 1 else texts}
+
+
+def _entries(entries: list[Any], path: Path, noun: str) -> Iterator[tuple[int, ImageId, list[str]]]:
+    """Each entry's number (from 1), image id and captions."""
     require(entries, f"{path} has no captions.")
     for number, entry in enumerate(entries, 1):
+        if isinstance(entry, dict) and "image_id" not in entry:
+            names = [entry[key] for key in NAME_KEYS if key in entry]
+            entry = entry | {"image_id": names[0]} if names else entry
         if fault := _fault(entry):
             raise CarnetError(f"{path}, {noun} {number}: {fault}.")
-        image_id = entry["image_id"]
-        yield number, image_id if isinstance(image_id, str) else int(image_id), entry["caption"]
+        image_id, caption = entry["image_id"], entry["caption"]
+        captions = [caption] if isinstance(caption, str) else caption
+        yield number, image_id if isinstance(image_id, str) else int(image_id), captions
 
 
 def _fault(entry: Any) -> str | None:
@@ -111,7 +199,9 @@ def _fault(entry: Any) -> str | None:
     is_whole_float = isinstance(image_id, float) and image_id.is_integer()  # as pandas may write
     if type(image_id) not in (int, str) and not is_whole_float:
         return f'"image_id" must be a whole number or text, not {_show(image_id)}'
-    if not isinstance(caption, str):
+    if not isinstance(caption, str) and not (
+        isinstance(caption, list) and caption and all(isinstance(each, str) for each in caption)
+    ):
         return f"the caption of image {_show(image_id)} must be text, not {_show(caption)}"
     return None
 

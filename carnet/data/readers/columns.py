@@ -1,9 +1,11 @@
-"""Which columns of a table hold the image, its captions, its id and its split."""
+"""Which columns of a table hold the image, its captions, its id, its split and its group."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+
+from carnet.data.flags import FLAGS
 
 # Usual names without case, spaces or punctuation, the most telling first.
 USUAL_IMAGE = (
@@ -15,6 +17,14 @@ USUAL_CAPTION = (
     *("caption", "captions", "captiontext", "paragraph", "sentence", "sentences", "text"),
     *("description", "descriptions", "comment", "alttext", "raw"),
 )
+# Of radiology, instruction tuning and TextCaps. They count only where none of the above is there.
+RARER_CAPTION = (
+    *("report", "findings", "conversations", "conversation", "messages", "texts", "references"),
+    *("referencestrs", "captionstr", "txt"),
+)
+RARER_IMAGE = ("imagepaths", "filenames", "jpg", "png", "webp")
+# The widest first: one patient has several studies.
+USUAL_GROUP = ("patientid", "subjectid", "studyid", "uid", "groupid", "group")
 USUAL_ID = ("imageid", "imgid")  # a bare "id" is as often the row's
 USUAL_SPLIT = ("split", "subset", "set", "partition")
 USUAL_COUNTER = ("commentnumber", "captionnumber", "captionid", "index", "id", "unnamed0", "")
@@ -35,14 +45,18 @@ class Columns:
 
     image: int
     captions: tuple[int, ...]
-    image_id: int | None
-    split: int | None
-    counters: tuple[int, ...]  # row and caption numbers
-    passed_over: tuple[str, ...]  # names of other columns that might hold the captions
+    image_id: int | None = None
+    split: int | None = None
+    counters: tuple[int, ...] = ()  # row and caption numbers
+    passed_over: tuple[str, ...] = ()  # names of other columns that might hold the captions
+    group: int | None = None
+    flags: tuple[int, ...] = ()  # that reject a row's captions
+    other_id: int | None = None  # by which predictions may name the image
 
     @property
     def known(self) -> set[int | None]:
-        return {self.image, *self.captions, self.image_id, self.split, *self.counters}
+        single = {self.image, self.image_id, self.split, self.group, self.other_id}
+        return {*single, *self.captions, *self.counters, *self.flags}
 
 
 @dataclass(frozen=True)
@@ -53,18 +67,25 @@ class ColumnNames:
     caption: str | None = None
     image_id: str | None = None
     split: str | None = None
+    group: str | None = None
+
+    @property
+    def given(self) -> list[str]:
+        return [name for name in vars(self).values() if name]
 
     def not_found_in(self, header: str) -> str:
-        given = ", ".join(repr(name) for name in vars(self).values() if name)
+        given = ", ".join(map(repr, self.given))
         wanted = "an image column and a caption column" + (f", and {given}" if given else "")
         return f"expected {wanted}, but found {header!r:.200}. {HOW_TO_NAME}"
 
 
 @lru_cache(maxsize=64)  # every line of a JSON Lines file has its own header
-def find_columns(header: tuple[str, ...], names: ColumnNames) -> Columns | None:
+def find_columns(
+    header: tuple[str, ...], names: ColumnNames, conventions: bool = True
+) -> Columns | None:
     """None unless the header has an image column, a caption column and all those named."""
     simple = [simplify(cell) for cell in header]
-    if any(name and simplify(name) not in simple for name in vars(names).values()):
+    if any(simplify(name) not in simple for name in names.given):
         return None
 
     def position(name: str | None, usual: Sequence[str]) -> int | None:
@@ -75,7 +96,9 @@ def find_columns(header: tuple[str, ...], names: ColumnNames) -> Columns | None:
     stems = simple if names.caption else [name.rstrip("0123456789") for name in simple]
     wanted = [simplify(names.caption)] if names.caption else USUAL_CAPTION
     present = [name for name in wanted if name in stems]
-    image = position(names.image, USUAL_IMAGE)
+    if conventions and not present:
+        present = [name for name in RARER_CAPTION if name in stems]
+    image = position(names.image, USUAL_IMAGE + RARER_IMAGE if conventions else USUAL_IMAGE)
     if image is None or not present:
         return None
     return Columns(
@@ -85,4 +108,7 @@ def find_columns(header: tuple[str, ...], names: ColumnNames) -> Columns | None:
         split=position(names.split, USUAL_SPLIT),
         counters=tuple(i for i, name in enumerate(simple) if name in USUAL_COUNTER),
         passed_over=tuple(header[stems.index(name)].strip() for name in present[1:]),
+        group=position(names.group, USUAL_GROUP if conventions else ()),
+        flags=tuple(simple.index(f) for f in map(simplify, FLAGS) if conventions and f in simple),
+        other_id=position(None, ["id"]),
     )

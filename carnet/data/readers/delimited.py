@@ -13,15 +13,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from carnet.data.readers.columns import ColumnNames, Columns, find_columns
-from carnet.errors import CarnetError
+from carnet.data.readers.image_names import IMAGE_NAME
+from carnet.errors import CarnetError, require
 
 DELIMITERS = ",\t;|"
 HEADER_WITHIN = 100  # lines
-IMAGE_NAME = re.compile(r'\.(jpe?g|jfif|png|gif|bmp|webp|avif|tiff?|p[bgp]m)[" ]*$', re.IGNORECASE)
+ABOVE_HEADER = "this row is above the header: move it below"
 TOKEN_LINE = re.compile(r'[^#]+\.\w+#\d+[" ]*([,\t;|])')  # Flickr's "name.jpg#0<tab>caption"
 # Its relatives: a language before the number, as in "name.jpg#zhc#0", and spaces for the tab.
 LOOSE_TOKEN = re.compile(r"([^#\t]+\.\w+)(?:#[\w-]+)?#\d+(?: *\t|[^\S\t]+)")
-TOKEN_COLUMNS = Columns(0, (1,), image_id=None, split=None, counters=(), passed_over=())
+TOKEN_COLUMNS = Columns(image=0, captions=(1,))
 QUOTED = re.compile(r'\s*"((?:[^"]|"")*)"\s*')
 NUMBER_THEN_TEXT = re.compile(r"\s*(\d+)\s+(\S.*)")
 
@@ -44,15 +45,28 @@ class Table:
     def rows(self) -> Iterator[Row]:
         for index, line in enumerate(self.lines[: self.start]):
             if any(IMAGE_NAME.search(cell) for cell in line.split(self.delimiter)[:-1]):
-                yield Row(index + 1, None, "this row is above the header: move it below")
-        index = self.start
+                yield Row(index + 1, None, ABOVE_HEADER)
+        index, above = self.start, None
         while index < len(self.lines):
             row, span = self._quoted_row(index) or (self._plain_row(index), 1)
             if row.cells and self.is_token_file:
                 row.cells[0] = re.sub(r"#\d+\s*$", "", row.cells[0])
-            if row.cells is None or self._holds_data(row.cells):
+            if row.cells is None:
                 yield row
+            elif self._holds_data(row.cells):
+                if above and self._is_loose_text(row.cells):
+                    text = self.lines[index].strip()
+                    advice = f"It may continue line {above}: if so, join the two"
+                    yield Row(row.line, None, f"{text!r:.60} names no image. {advice}")
+                else:
+                    yield row
+                    above = row.line
             index += span
+
+    def _is_loose_text(self, cells: list[str]) -> bool:
+        """One cell that is not a file name, as an editor leaves when it wraps a long line."""
+        is_named = IMAGE_NAME.search(cells[0]) or re.fullmatch(r"\S*[\d_/]\S*", cells[0].strip())
+        return not is_named and not "".join(cells[1:]).strip()
 
     def _holds_data(self, cells: list[str]) -> bool:
         """Not an empty row, nor the header again, as in files that were joined end to end."""
@@ -176,20 +190,24 @@ def _with_tab(line: str) -> str:
     return f"{token[1]}\t{line[token.end() :]}" if token else line
 
 
-def parse_table(text: str, path: Path, names: ColumnNames) -> Table:
+def parse_table(text: str, path: Path, names: ColumnNames, conventions: bool) -> Table:
     """Find the header, below any title, and with it the delimiter."""
     lines = text.split("\n")  # splitlines would also break at U+2028 and form feeds
     for index, line in enumerate(lines[:HEADER_WITHIN]):
         token = TOKEN_LINE.match(line)
-        if token or LOOSE_TOKEN.match(line):
+        if token or (conventions and LOOSE_TOKEN.match(line)):
+            require(
+                not (names.given and conventions),
+                f"{path} has no header, and so no column {', '.join(names.given)}.",
+            )
             delimiter = token[1] if token else "\t"
-            if delimiter == "\t":
+            if conventions and delimiter == "\t":
                 lines = list(map(_with_tab, lines))
             return Table(lines, index, delimiter, ("", ""), TOKEN_COLUMNS, is_token_file=True)
         for delimiter in DELIMITERS:
             cells = line.rstrip(f" {delimiter}").split(delimiter)
             header = tuple(_unquote(cell) for cell in cells)
-            if found := find_columns(header, names):
+            if found := find_columns(header, names, conventions):
                 return Table(lines, index + 1, delimiter, header, found)
     start = " / ".join([line for line in lines[:HEADER_WITHIN] if line.strip()][:2])
     raise CarnetError(f"{path} has no header row: {names.not_found_in(start)}")

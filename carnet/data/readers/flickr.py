@@ -16,15 +16,18 @@ FLICKR8K_LISTS = {
 FLICKR30K_CAPTIONS = ("results.csv", "results_20130124.token", "captions.txt", "captions.csv")
 
 
-def read_flickr8k(root: Path, captions: Path | None = None, encoding: str = "utf-8") -> Annotations:
+def read_flickr8k(
+    root: Path, captions: Path | None = None, *, encoding: str = "utf-8", conventions: bool = True
+) -> Annotations:
     path = captions or require_file(root, FLICKR8K_CAPTIONS)
-    collector = collect_table(path, encoding, ColumnNames())
+    collector = collect_table(path, encoding, ColumnNames(), conventions)
     if find_file(root, list(FLICKR8K_LISTS.values())):
         paths = {split: require_file(root, [name]) for split, name in FLICKR8K_LISTS.items()}
         collector.keep_listed({split: load_text(p, encoding).split() for split, p in paths.items()})
-    return collector.finish(collector.image_folder(root, "Flicker8k_Dataset").joinpath)
+    return collector.finish(collector.image_folder(root, default="Flicker8k_Dataset"))
 
 
-def read_flickr30k(root: Path, encoding: str = "utf-8") -> Annotations:
-    collector = collect_table(require_file(root, FLICKR30K_CAPTIONS), encoding, ColumnNames())
-    return collector.finish(collector.image_folder(root, "images").joinpath)
+def read_flickr30k(root: Path, *, encoding: str = "utf-8", conventions: bool = True) -> Annotations:
+    path = require_file(root, FLICKR30K_CAPTIONS)
+    collector = collect_table(path, encoding, ColumnNames(), conventions)
+    return collector.finish(collector.image_folder(root, default="images"))

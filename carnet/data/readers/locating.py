@@ -1,11 +1,14 @@
 """Finding a data set's files under its root, and loading them."""
 
+import glob
+import importlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from carnet.errors import CarnetError
+from carnet.errors import CarnetError, require
 from carnet.files import parse_json, read_text
 
 # What the published archives unpack to. They nest: Kaggle's Flickr30k repeats one name three times.
@@ -48,11 +51,44 @@ def usual_folders(folder: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
             yield from usual_folders(folder / name, depth - 1)
 
 
+def expand(pattern: Path) -> list[Path]:
+    """The path itself, or else what it matches as a glob."""
+    if os.path.lexists(pattern) or not any(sign in str(pattern) for sign in "*?["):
+        return [pattern]
+    matches = sorted(map(Path, glob.glob(str(pattern), recursive=True)))  # noqa: PTH207 (absolute)
+    require(matches, f"{pattern}: no such file or folder, and nothing matches it as a glob.")
+    return matches
+
+
+def walk(root: Path, depth: int) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder down to `depth` below `root`, with the names of its files. None is hidden."""
+    visited = set()
+    for folder, below, names in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:  # links may lead in a circle
+            below.clear()
+            continue
+        visited.add(real)
+        is_deepest = len(Path(folder).parts) - len(root.parts) >= depth
+        below[:] = [] if is_deepest else sorted(filter(is_visible, below))
+        yield Path(folder), sorted(filter(is_visible, names))
+
+
+def is_visible(name: str) -> bool:
+    """Not what macOS, or Excel while a workbook is open, leaves beside a file."""
+    return not name.startswith((".", "~$", "__MACOSX"))
+
+
+def import_extra(module: str, extra: str, path: Path) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        advice = f"pip install 'carnet[{extra}]'"
+        raise CarnetError(f"Reading {path} needs {module}. Install it: {advice}") from error
+
+
 def load_text(path: Path, encoding: str) -> str:
     try:
         text = read_text(path, encoding, ENCODING_ADVICE)
-    except LookupError as error:
-        raise CarnetError(f"data.encoding={encoding} is not known. {ENCODING_ADVICE}") from error
     except UnicodeError as error:  # a codec that gives no position
         raise CarnetError(f"{path}: not {encoding} text. {ENCODING_ADVICE}") from error
     # UTF-16 without a byte-order mark can be valid UTF-8, with a NUL beside every letter.

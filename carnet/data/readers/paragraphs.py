@@ -12,10 +12,10 @@ GENOME_FOLDERS = ("VG_100K", "VG_100K_2")  # what Visual Genome's two image arch
 
 
 def read_stanford_paragraphs(
-    root: Path, images: Path | None = None, encoding: str = "utf-8"
+    root: Path, images: Path | None = None, *, encoding: str = "utf-8", conventions: bool = True
 ) -> Annotations:
     path = require_file(root, [PARAGRAPHS_FILE])
-    collector = Collector(path)
+    collector = Collector(path, conventions)
     genome = find_folder(images or root, GENOME_FOLDERS[1:])
     for entry in objects_in(load_json(path, encoding), path):
         if (image_id := _as_number(entry.get("image_id"))) is None:
@@ -25,7 +25,7 @@ def read_stanford_paragraphs(
         part = GENOME_FOLDERS["/VG_100K_2/" in str(entry.get("url"))] if genome else "."
         collector.add(f"{part}/{image_id}.jpg", [entry.get("paragraph")], image_id=image_id)
     collector.keep_listed({split: _read_ids(root, split, encoding) for split in SPLITS})
-    return collector.finish((genome or images or root / "images").joinpath)
+    return collector.finish(genome or images or root / "images")
 
 
 def image_addresses(root: Path, encoding: str) -> dict[int | str | None, str]:

@@ -1,0 +1,71 @@
+"""Which files in a folder hold its captions, when the user names none."""
+
+import re
+from pathlib import Path
+
+from carnet.data.readers.locating import MAX_DEPTH, find_file, walk
+from carnet.data.readers.split_names import split_of_file, split_of_folder
+from carnet.data.records import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
+from carnet.errors import require
+
+USUAL_FILES = (
+    *("metadata.jsonl", "metadata.csv", "captions.csv", "captions.tsv", "captions.jsonl"),
+    *("metadata.parquet", "metadata.tsv", "metadata.json", "metadata.xlsx", "captions.parquet"),
+    *("captions.json", "captions.xlsx", "captions.txt", "annotation.json", "annotations.json"),
+    "dataset.json",
+)
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", *WORKBOOK_SUFFIXES)
+_OF_A_SPLIT = re.compile(
+    r"((captions|annotations|metadata|dataset)[-_.])?[a-z]+\d*([-_.](captions|annotations))?", re.I
+)
+
+
+def files_under(root: Path) -> list[Path]:
+    """All that might hold captions."""
+    suffixes = (*TABLE_SUFFIXES, *PARQUET_SUFFIXES, ".json", ".tar", "captions.txt")
+    return [
+        folder / name
+        for folder, names in walk(root, MAX_DEPTH)
+        for name in names
+        if name.lower().endswith(suffixes)
+    ]
+
+
+def usual_files(root: Path) -> list[Path]:
+    """One file for all, a metadata file in each folder, or train.csv beside test.csv."""
+    if path := find_file(root, USUAL_FILES):
+        return [path]
+    files = files_under(root)
+    for name in USUAL_FILES:
+        if found := [path for path in files if path.name == name]:
+            return found
+    for suffix in *TABLE_SUFFIXES, ".json":
+        found = [
+            path
+            for path in files
+            if path.suffix == suffix and path.parent in (root, root / "annotations")
+            if split_of_file(path.stem) and _OF_A_SPLIT.fullmatch(path.stem)
+        ]
+        if found:
+            return found
+    return []
+
+
+def other_files(root: Path) -> list[Path]:
+    """Parquet shards, as a Hugging Face repository has them, or else the folder's only table."""
+    files = files_under(root)
+    require(
+        not any(path.suffix.lower() == ".tar" for path in files),
+        f"{root} holds tar shards. Read them with data=webdataset, or set data.captions=FILE.",
+    )
+    if shards := [path for path in files if path.suffix.lower() in PARQUET_SUFFIXES]:
+        # A repository with several configurations has a folder for each.
+        folders = {p.parent.parent if split_of_folder(p.parent.name) else p.parent for p in shards}
+        require(
+            len(folders) == 1,
+            f"There are Parquet files in {' and in '.join(sorted(map(str, folders))[:3])}. "
+            f"Choose: data.captions='{shards[0].parent}/*.parquet'",
+        )
+        return shards
+    tables = [p for p in files if p.parent == root and p.suffix.lower() in TABLE_SUFFIXES]
+    return tables if len(tables) == 1 else []

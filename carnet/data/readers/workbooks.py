@@ -1,0 +1,74 @@
+"""Excel and OpenDocument workbooks."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from carnet.data.readers.collector import Collector, DamagedFile
+from carnet.data.readers.columns import ColumnNames, find_columns
+from carnet.data.readers.delimited import ABOVE_HEADER, HEADER_WITHIN
+from carnet.data.readers.image_names import IMAGE_NAME
+from carnet.data.readers.locating import import_extra
+from carnet.data.readers.split_names import are_divided, split_of_file
+from carnet.errors import require
+
+Cells = list[list[object]]
+
+
+def collect_workbook(names: ColumnNames, collector: Collector) -> None:
+    """Every visible sheet that has the columns. Sheets called train, val and test are splits."""
+    tables, others = {}, []
+    for sheet, rows in _sheets(collector):
+        headers = (tuple(map(str, row)) for row in rows[:HEADER_WITHIN])
+        found = ((i, find_columns(header, names)) for i, header in enumerate(headers))
+        if table := next(((rows, i, columns) for i, columns in found if columns), None):
+            tables[sheet] = table
+        elif first := next((row for row in rows if any(row)), None):
+            others.append(f"{sheet}: {', '.join(map(str, first))}")
+    require(
+        tables, f"{collector.source} has no header row: {names.not_found_in(' / '.join(others))}"
+    )
+    if len(tables) > 1 or others:
+        collector.report(None, f"read the sheets {', '.join(map(repr, tables))}")
+    by_split = are_divided(map(split_of_file, tables))
+    for sheet, (rows, header, columns) in tables.items():
+        collector.section = f"the sheet {sheet!r}"
+        for index, row in enumerate(rows):
+            if index < header and IMAGE_NAME.search(str(row[columns.image])):
+                collector.report(index + 1, ABOVE_HEADER, 1)
+            elif index > header and row != rows[header] and any(str(c).strip() for c in row):
+                collector.add_row(
+                    row, columns, index + 1, split_of_file(sheet) if by_split else None
+                )
+
+
+def _sheets(collector: Collector) -> Iterator[tuple[str, Cells]]:
+    path = collector.source
+    calamine = import_extra("python_calamine", "excel", path)
+    sheet = None
+    try:
+        with calamine.CalamineWorkbook.from_path(path) as workbook:
+            for each in workbook.sheets_metadata:
+                is_visible = each.visible == calamine.SheetVisibleEnum.Visible
+                if is_visible and each.typ == calamine.SheetTypeEnum.WorkSheet:
+                    sheet = each.name
+                    yield sheet, _cells(workbook.get_sheet_by_name(sheet))
+    except (calamine.CalamineError, OSError) as error:
+        what = f"the sheet {sheet!r}" if sheet else "the workbook"
+        raise DamagedFile(path, f"{what} is damaged or locked ({error})") from error
+
+
+def _cells(sheet: Any) -> Cells:
+    """From A1 on, as text, as the sheet would be saved as CSV."""
+    rows = [list(map(_as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:  # such as one file name beside five captions
+            if left < len(row):
+                row[left] = rows[top][left]
+    return rows
+
+
+def _as_text(cell: object) -> object:
+    """A date stays one, and is reported: Excel has lost what was typed."""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return str(cell) if isinstance(cell, int | float) else cell
