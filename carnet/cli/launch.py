@@ -130,6 +130,7 @@ def _register_resolvers() -> None:
     resolvers: dict[str, Callable[..., Any]] = {
         "vector_width": _vector_width,
         "is_one_of": lambda value, *choices: value in choices,
+        "if": lambda condition, then, otherwise: then if condition else otherwise,
         "direction": lambda monitor: "minimize" if monitor == "val/loss" else "maximize",
     }
     for name, resolver in resolvers.items():

@@ -13,6 +13,7 @@ PATH_KEYS = {
 }
 TEXT_KEYS = {
     "clear",
+    "encoder.weights",  # a name or a folder
     *(f"data.{name}_column" for name in ("image", "caption", "id", "split", "group")),
 }
 FOLDER_KEYS = {"hydra.run.dir", "hydra.sweep.dir"}  # in which `${...}` keeps its meaning

@@ -108,6 +108,9 @@ def with_absolute_paths(config: Plain) -> Plain:
         group, name = locate(config, key)
         if group.get(name):
             group[name] = absolute(group[name])
+    folder = Path(str(config["encoder"].get("weights")).removeprefix("local-dir:")).expanduser()
+    if "_target_" not in config["encoder"] and (folder / "config.json").is_file():
+        config["encoder"]["weights"] = absolute(folder)
     return config
 
 

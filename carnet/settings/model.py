@@ -9,6 +9,7 @@ from carnet.settings.component import Component
 MODEL_GROUPS = ("encoder", "head", "attention", "decoder")
 # A checkpoint chooses what is downloaded, so without consent it may name only these publishers.
 _KNOWN_WEIGHTS = re.compile(r"(google/|facebook/)?\w[\w.-]*")
+_LOCAL_FOLDER = re.compile(r"(local-dir:)?(/|[A-Za-z]:[/\\])\w")  # no code in it is run
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,8 @@ class ModelSettings(Settings):
         """What building the model would load from outside carnet. It needs the user's consent."""
         targets = [getattr(self, group).target for group in MODEL_GROUPS]
         weights = str(self.encoder.get("weights"))
-        return [*filter(None, targets), *([] if _KNOWN_WEIGHTS.fullmatch(weights) else [weights])]
+        is_safe = _KNOWN_WEIGHTS.fullmatch(weights) or _LOCAL_FOLDER.match(weights)
+        return [*filter(None, targets), *([] if is_safe else [weights])]
 
 
 @dataclass(frozen=True)

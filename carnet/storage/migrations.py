@@ -30,6 +30,19 @@ _FORMAT_1_DEFAULTS: dict[str, dict[str, Plain]] = {
         "hierarchical": _LSTM,
     },
 }
+# Format 1 stored no commit. These were the hub's when it was released, and the hash confirms them.
+_FORMAT_1_COMMITS = {
+    "resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+    "resnet50.tv_in1k": "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+    "vgg16.tv_in1k": "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+    "google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+    "google/siglip2-large-patch16-256": "787800c8990e6f058423089178e718139608408c",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "facebook/detr-resnet-50": "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+}
+# Its hash followed the library's order of weights, which for DETR differs between versions.
+_FORMAT_1_HASHES = {"662f5c693cf2d1afb13f485ca5eca992": "90c0754eed658ea99b18708ee0cc1f96"}
 _TENSORBOARD = {
     "_target_": "pytorch_lightning.loggers.TensorBoardLogger",
     **{"name": "", "version": "", "default_hp_metric": False},
@@ -73,6 +86,12 @@ def upgrade_config(config: Plain, version: int) -> Plain:
 def upgrade_checkpoint(content: dict[str, Any]) -> dict[str, Any]:
     version = content[FORMAT_KEY]
     content = content | {"config": upgrade_config(content["config"], version)}
+    if version == 1:
+        content["backbone_commit"] = _FORMAT_1_COMMITS.get(
+            content["config"]["encoder"].get("weights")
+        )
+        own = content["backbone_hash"]
+        content["backbone_hash"] = _FORMAT_1_HASHES.get(own, own)
     if version == 1 and content.get("training"):
         content["training"] = _training_from_1(content["training"], content["config"])
     return content

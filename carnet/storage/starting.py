@@ -35,18 +35,17 @@ def first_backbone(
     """Also refuses a model that cannot work, before any data is read."""
     if last:
         return last.encoder.build(settings.encoder), last.encoder
-    if backbone := build_backbone(settings.encoder):
+    if parent:
+        backbone = parent.encoder.build_for_child(parent.settings.encoder, settings.encoder)
+    else:
+        backbone = build_backbone(settings.encoder)
+    if backbone:
         backbone.unfreeze(settings.finetune.blocks)
         stored = StoredEncoder.of(backbone, settings.encoder)
     else:
         assert outside is not None
         stored = StoredEncoder(outside.width, None, None)
     build_model(settings, backbone, stored.feature_dim, WordTokenizer(SPECIAL_NAMES, False))
-    if parent and parent.encoder.architecture is None:
-        require(
-            parent.encoder.backbone_hash == stored.backbone_hash,
-            f"The checkpoint was trained on other weights: {parent.settings.encoder.plain()}.",
-        )
     if (path := settings.word_vectors) and (
         width := vector_width(Path(path))
     ) != settings.embedding_dim:
