@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -20,6 +21,7 @@ from torch.testing import assert_close
 from carnet import Captioner, CarnetError
 from carnet.data.pixels import to_pixels
 from carnet.models.backbones.choice import build_backbone
+from carnet.models.layout import to_device
 from carnet.settings.component import Component
 
 SMALL = ["data.scenes=10", "hidden_dim=16", "trainer.max_epochs=1", "search.max_length=4"]
@@ -59,6 +61,40 @@ def test_heads_take_the_widths_of_joined_stages(choice, tmp_path):
     assert Captioner.load(run).caption(noise_picture(0)).words
 
 
+@pytest.mark.parametrize("name", ["pit_ti_224", "coat_lite_tiny", "crossvit_tiny_240"])
+def test_a_family_whose_output_is_no_grid_is_refused_with_advice_that_works(name):
+    overrides = [f"encoder.weights={name}", "encoder.pretrained=false"]
+    with pytest.raises(CarnetError, match=r"no square grid.*encoder\.stages=2"):
+        build_backbone(configured(*overrides).encoder)
+    backbone = build_backbone(configured(*overrides, "encoder.stages=2").encoder)
+    size = backbone.preprocessing.size
+    regions = backbone(torch.zeros(1, size, size, 3, dtype=torch.uint8)).regions
+    assert regions.shape[1] in (49, 196, 400) and regions.shape[2] == backbone.feature_dim
+
+
+def test_the_default_stages_do_not_carry_over_to_other_weights():
+    assert configured().encoder.get("stages") == 2
+    assert configured("encoder.weights=convnext_tiny").encoder.get("stages") == 1
+
+
+@pytest.mark.parametrize("wrong", ["size=3", "grid=0", "stages=1.5", "pretrained=yes"])
+def test_an_encoders_values_are_checked(wrong):
+    with pytest.raises(CarnetError, match=f"encoder.{wrong} must be"):
+        build_backbone(configured(*TINY_ENCODER, f"encoder.{wrong}").encoder)
+
+
+def test_only_cuda_gets_copies_that_do_not_block(monkeypatch):
+    backbone, copy, asked = build_backbone(configured(*TINY_ENCODER).encoder), torch.Tensor.to, []
+
+    def recorded(self, *arguments, **options):
+        asked.append(options.get("non_blocking"))
+        return copy(self, *arguments, **options)
+
+    monkeypatch.setattr(torch.Tensor, "to", recorded)
+    to_device(np.arange(3), backbone(torch.zeros(1, 64, 64, 3, dtype=torch.uint8)).pooled)
+    assert asked and not any(asked)
+
+
 def test_bfloat16_features_are_close_but_cached_apart():
     needs("facebook/dinov2-small")
     full, reduced = (
@@ -67,7 +103,7 @@ def test_bfloat16_features_are_close_but_cached_apart():
     )
     pixels = to_pixels(noise_picture(0), full.preprocessing)[None]
     assert F.cosine_similarity(full(pixels).pooled.float(), reduced(pixels).pooled.float()) > 0.99
-    assert full.identity() != reduced.identity()
+    assert (full.identity() != reduced.identity()) == (reduced.precision() == "bfloat16")
 
 
 def test_pretrained_features_are_timms_own():

@@ -7,6 +7,7 @@ from typing import Any, Self
 from carnet.errors import CarnetError, require
 from carnet.models.backbones.base import Backbone, as_bytes, hash_of
 from carnet.models.backbones.choice import build_backbone, load_backbone
+from carnet.models.backbones.published_names import known_layouts
 from carnet.settings.component import Component
 from carnet.types import Preprocessing
 
@@ -69,11 +70,11 @@ class StoredEncoder:
                 if self._describes(backbone := load_backbone(encoder, self.backbone_commit)):
                     return backbone
         backbone = load_backbone(encoder)
-        commit = f", at commit {self.backbone_commit}," if self.backbone_commit else ""
+        commit = f" (commit {self.backbone_commit})" if self.backbone_commit else ""
         require(
             self._describes(backbone),
             f"The weights now found as {encoder.get('weights')} are not the ones that this "
-            f"checkpoint was trained on. Those{commit} are needed: where they can still be had, "
+            f"checkpoint was trained on{commit}. Put those back. On a machine that still has them, "
             "`carnet export backbone=true` writes a checkpoint that holds them.",
         )
         return backbone
@@ -81,9 +82,10 @@ class StoredEncoder:
     def _describes(self, backbone: Backbone | None) -> bool:
         if backbone is None:
             return self.backbone_hash is None
-        in_order = map(as_bytes, backbone.network.state_dict().values())  # as format 1 hashed them
-        return self.backbone_hash == backbone.weights_hash() or self.backbone_hash == hash_of(
-            in_order
+        layouts = known_layouts(backbone.network.state_dict())
+        format_1_hashes = (hash_of(map(as_bytes, tensors)) for tensors in layouts)
+        return (
+            self.backbone_hash == backbone.weights_hash() or self.backbone_hash in format_1_hashes
         )
 
 

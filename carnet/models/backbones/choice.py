@@ -2,6 +2,7 @@
 
 import inspect
 from pathlib import Path
+from textwrap import shorten
 
 from carnet.errors import CarnetError
 from carnet.models.backbones.base import Backbone
@@ -38,7 +39,7 @@ def load_backbone(encoder: Component, commit: str | None = None) -> Backbone | N
     except Exception as error:  # the libraries meet unfit files with many kinds of exception
         if encoder.target or isinstance(error, CarnetError):
             raise
-        weights, reason = str(encoder.get("weights")), str(error).strip().partition("\n")[0]
+        weights, reason = str(encoder.get("weights")), shorten(str(error), 300)
         advice = ""
         if isinstance(error, OSError) and not Path(weights).is_dir():
             advice = (

@@ -7,16 +7,13 @@ from typing import Any, ClassVar
 import torch
 import transformers
 from torch import Tensor, nn
+from transformers.core_model_loading import revert_weight_conversion
 from transformers.image_processing_base import ImageProcessingMixin
 
 from carnet.errors import CarnetError, require
 from carnet.models.backbones.base import Backbone
 from carnet.models.backbones.hub import downloaded_commit, local_folder
-from carnet.models.backbones.published_names import (
-    published_names,
-    published_weights,
-    with_own_names,
-)
+from carnet.models.backbones.published_names import published_names, with_own_names
 from carnet.settings.values import Count, Few, Pixels
 from carnet.types import Features, Preprocessing
 
@@ -133,7 +130,8 @@ class HubBackbone(Backbone):
         return {"settings": _safe(self.settings)}
 
     def published_weights(self) -> dict[str, Tensor]:
-        return published_weights(self.network)
+        """What `save_pretrained` would write."""
+        return revert_weight_conversion(self.network, self.network.state_dict())
 
     def with_stored_names(self, values: dict[str, Any], prefix: str) -> dict[str, Any]:
         names = {prefix + own: prefix + stored for own, stored in self._published_names.items()}
@@ -144,7 +142,8 @@ class HubBackbone(Backbone):
 
     @cached_property
     def _published_names(self) -> dict[str, str]:
-        return published_names(self.network)
+        own = self.network.state_dict()
+        return published_names(own, revert_weight_conversion(self.network, dict(own)))
 
     def block_ends(self) -> Sequence[str]:
         return [

@@ -1,12 +1,12 @@
 """Weights under the names of the published files, which transformers renames from time to time."""
 
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.core_model_loading import revert_weight_conversion
 
 # Checkpoints of format 1 have the names of whichever transformers wrote them, up to 5.27.
 _SPELLINGS = {
@@ -22,15 +22,9 @@ _SPELLINGS = {
 _JOINED, _HALVES = ".weights_in.", (".gate_proj.", ".up_proj.")
 
 
-def published_weights(network: Any) -> dict[str, Tensor]:
-    """What `save_pretrained` would write."""
-    return revert_weight_conversion(network, network.state_dict())
-
-
-def published_names(network: Any) -> dict[str, str]:
-    """By the network's own names. A part of a published matrix keeps its own."""
-    own = network.state_dict()
-    names = {id(x): name for name, x in revert_weight_conversion(network, dict(own)).items()}
+def published_names(own: Mapping[str, Tensor], published: Mapping[str, Tensor]) -> dict[str, str]:
+    """By a network's own names. A part of a published matrix keeps its own."""
+    names = {id(tensor): name for name, tensor in published.items()}
     return {name: names.get(id(x), name).removeprefix("vision_model.") for name, x in own.items()}
 
 
@@ -46,6 +40,17 @@ def with_own_names(
 
     values = _regrouped(values, prefix, any(_JOINED in name for name in published))
     return {renamed(name): value for name, value in values.items()}
+
+
+def known_layouts(weights: dict[str, Tensor]) -> Iterator[list[Tensor]]:
+    """The weights in the order of each version, on which the hash of format 1 depended."""
+    yield list(weights.values())
+    if any(part in name for name in weights for part in (_JOINED, *_HALVES)):
+        for is_joined in (True, False):
+            by_layer = defaultdict(list)
+            for name, tensor in _regrouped(weights, "", is_joined).items():
+                by_layer[name.rpartition(".")[0]].append(tensor)
+            yield [tensor for layer in by_layer.values() for tensor in layer]
 
 
 def _regrouped(values: dict[str, Any], prefix: str, is_joined: bool) -> dict[str, Any]:
