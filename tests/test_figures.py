@@ -3,9 +3,10 @@ import sys
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, features
 
 from carnet.errors import CarnetError
+from carnet.figures import fonts
 from carnet.figures.drawing import (
     GAP,
     attention_figure,
@@ -116,3 +117,44 @@ def test_drawing_imports_nothing_heavy():
         "assert not {'matplotlib', 'torch', 'hydra'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def ink(text):
+    """The dark pixels of a text, cropped."""
+    dark = np.asarray(caption_figure(WIDE, text).convert("L")) < 100
+    left, top, right, bottom = extent(dark)
+    return dark[top:bottom, left:right]
+
+
+@pytest.mark.parametrize("letters", ["狗猫", "कख", "กข"])
+def test_an_installed_font_draws_what_the_default_lacks(letters):
+    if not any(ord(letters[0]) in fonts._glyphs(file) for file in fonts._installed()):
+        pytest.skip("no font for this script is installed")
+    first, second = (ink(f"Nike {letter}") for letter in letters)
+    assert not np.array_equal(first, second)  # as two boxes would be
+
+
+@pytest.mark.parametrize(("text", "package"), [("狗", "fonts-noto-cjk"), ("क", "fonts-noto-core")])
+def test_a_missing_font_is_named_once(text, package, monkeypatch, capsys):
+    monkeypatch.setattr(fonts, "_installed", list)
+    fonts._say_once.cache_clear()
+    attention_figure(WIDE, [text, "café", text], np.ones((3, 4)), (2, 2))
+    assert capsys.readouterr().err.count(package) == 1
+
+
+@pytest.mark.skipif(not features.check_feature("raqm"), reason="Pillow finds no FriBiDi")
+def test_arabic_and_hebrew_are_joined_and_run_right_to_left():
+    assert ink("ببببب").shape[1] < 3 * ink("ب").shape[1]
+    line = ink("שלום |")  # the bar, which is the tallest, comes last
+    assert line[:, :3].any(1).all() and not line[:, -3:].any(1).all()
+    figure = attention_figure(WIDE, ["كلب"], np.ones((1, 4)), (2, 2))
+    assert figure.getpixel((figure.width - GAP - 1, GAP)) == GREY != figure.getpixel((GAP, GAP))
+
+
+def test_a_pillow_that_cannot_shape_says_what_it_needs(monkeypatch, capsys):
+    monkeypatch.setattr(features, "check_feature", lambda name: False)
+    fonts._say_once.cache_clear()
+    caption_figure(WIDE, "café")
+    assert not capsys.readouterr().err
+    caption_figure(WIDE, "كلب أسود")
+    assert "FriBiDi" in capsys.readouterr().err

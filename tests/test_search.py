@@ -20,8 +20,9 @@ from helpers import (
 
 from carnet.errors import CarnetError
 from carnet.metrics import DocumentFrequencies, mean_cider
+from carnet.search.consensus import by_consensus
 from carnet.search.constraints import ban, count_sentences, penalise_trigrams
-from carnet.search.generation import Generator, by_consensus
+from carnet.search.generation import Generator
 from carnet.search.loop import search
 from carnet.search.selectors import Sampler, TopK
 from carnet.types import Hypothesis, Memory, StepOutput, select_rows
@@ -207,3 +208,11 @@ def test_the_self_critical_reward_counts_the_end_token():
         [[[B, C, D, EOS], [A, B, C, EOS]]], references[:1], frequencies
     )
     assert whole > trailing
+
+
+@pytest.mark.parametrize("allocate", [torch.empty, np.empty, bytearray])
+def test_a_search_that_runs_out_of_memory_says_what_to_lower(allocate):
+    chain = Chain({})
+    chain.step = lambda *_: allocate(2**58)
+    with pytest.raises(CarnetError, match=r"out of memory.*search\.beam_size"):
+        generate(chain, blank())

@@ -14,7 +14,8 @@ from helpers import BOS, EOS, SEP, UNK, configured, random_features
 from carnet.errors import CarnetError
 from carnet.metrics import DocumentFrequencies
 from carnet.models.build import build_model
-from carnet.search.generation import Generator, by_consensus
+from carnet.search.consensus import by_consensus
+from carnet.search.generation import Generator
 from carnet.search.piece_rules import WordTrigrams
 from carnet.text.choice import load_tokenizer, train_tokenizer
 from carnet.text.ptb import tokenize

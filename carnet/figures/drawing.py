@@ -1,16 +1,15 @@
 """Figures of captions and attention, drawn with Pillow: matplotlib takes too long to import."""
 
-import importlib.util
 import math
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from carnet.data.images import open_image
 from carnet.errors import require
+from carnet.figures.fonts import Typesetter, is_right_to_left
 from carnet.files import atomic_write
 
 Picture = Path | Image.Image
@@ -53,7 +52,8 @@ def attention_figure(
         else:
             panels.append(_box_panel(lit, shaded, strength, np.asarray(boxes)))
     labelled = zip(panels, ["", *words], strict=True)
-    return _sheet([_card(panel, [word], text_size=17, min_width=120) for panel, word in labelled])
+    cards = [_card(panel, [word], text_size=17, min_width=120) for panel, word in labelled]
+    return _sheet(cards, is_right_to_left("".join(words)))
 
 
 def contact_sheet(images: Sequence[Picture], captions: Sequence[Sequence[str]]) -> Image.Image:
@@ -123,23 +123,25 @@ def _card(
     centred: bool = True,
 ) -> Image.Image:
     """A picture with wrapped texts under it."""
-    font, width = _font(text_size), max(photo.width, min_width)
-    lines, y = [], photo.height
+    width, lines, y = max(photo.width, min_width), [], photo.height
     for text in texts:
         y += text_size // 2
-        for line in _wrap(text, font, width):
-            lines.append((line, y))
+        typesetter = Typesetter(text, text_size)
+        for line in typesetter.lines(width):
+            lines.append((typesetter, line, y))
             y += round(text_size * 1.3)
-    card = Image.new("RGB", (width, y), PAPER)
+    card = Image.new("RGB", (width, y + text_size // 4), PAPER)  # Arabic reaches far below a line
     card.paste(photo, ((width - photo.width) // 2, 0))
     pen = ImageDraw.Draw(card)
-    x, anchor = (width // 2, "ma") if centred else (0, "la")
-    for line, y in lines:
-        pen.text((x, y), line, INK, font, anchor)
+    for typesetter, line, y in lines:
+        spare = width - typesetter.width(line)
+        typesetter.draw(
+            pen, spare / 2 if centred else spare * typesetter.right_to_left, y, line, INK
+        )
     return card
 
 
-def _sheet(cards: Sequence[Image.Image]) -> Image.Image:
+def _sheet(cards: Sequence[Image.Image], right_to_left: bool = False) -> Image.Image:
     """Cards of one width, in rows that are filled evenly."""
     if not cards:
         return Image.new("RGB", (2 * GAP, 2 * GAP), PAPER)
@@ -150,31 +152,6 @@ def _sheet(cards: Sequence[Image.Image]) -> Image.Image:
     sheet = Image.new("RGB", (GAP + columns * pitch, GAP + sum(heights)), PAPER)
     for index, card in enumerate(cards):
         row, column = divmod(index, columns)
+        column = columns - 1 - column if right_to_left else column
         sheet.paste(card, (GAP + column * pitch, GAP + sum(heights[:row])))
     return sheet
-
-
-def _wrap(text: str, font: ImageFont.FreeTypeFont, width: int) -> list[str]:
-    """Lines that break at spaces, or inside a word that is wider than a line."""
-    lines: list[str] = []
-    for word in text.split():
-        if lines and font.getlength(f"{lines[-1]} {word}") <= width:
-            lines[-1] += f" {word}"
-        elif font.getlength(word) <= width:
-            lines.append(word)
-        else:
-            lines.append("")
-            for character in word:
-                if font.getlength(lines[-1] + character) > width:
-                    lines.append("")
-                lines[-1] += character
-    return lines
-
-
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    """DejaVu Sans, which matplotlib ships."""
-    package = importlib.util.find_spec("matplotlib")
-    assert package and package.origin
-    path = Path(package.origin).parent / "mpl-data" / "fonts" / "ttf" / "DejaVuSans.ttf"
-    return ImageFont.truetype(path, size)

@@ -16,16 +16,15 @@ from carnet.data.pixels import in_threads, to_pixels
 from carnet.errors import CarnetError, require
 from carnet.inference.caption import Caption
 from carnet.models.backbones.base import Backbone
-from carnet.models.kernels import fixed_weights
 from carnet.models.model import CaptionModel
 from carnet.search.generation import Generator
+from carnet.search.reranking import rerank
 from carnet.storage.checkpoint import Checkpoint, find_checkpoint
 from carnet.storage.encoder import BACKBONE
-from carnet.types import Features, Hypotheses, Hypothesis, map_tensors
+from carnet.types import Features, Hypothesis, map_tensors
 
 Picture = str | os.PathLike[str] | Image.Image | Tensor | np.ndarray
 BATCH_IMAGES = 32
-RERANKED = 8  # candidates per image that the text tower reads
 
 
 class Captioner:
@@ -137,8 +136,8 @@ class Captioner:
         require(all(found), "The model gives no caption: its weights are not finite numbers.")
         if generator.settings.reranks:
             assert isinstance(images[0], Features)
-            with fixed_weights():
-                found = self._reranked(found, images[0].pooled, generator.settings.rerank)
+            weight = generator.settings.rerank
+            found = rerank(found, images[0].pooled, self.tokenizer, self._text_tower, weight)
         return [hypotheses[0] for hypotheses in found]
 
     def text(self, tokens: Sequence[int]) -> str:
@@ -161,7 +160,8 @@ class Captioner:
             attention = boxes = None
             if best.attention is not None and features.regions is not None:
                 maps = best.attention[:, : features.regions.shape[1]].numpy()
-                attention = np.array([maps[word.places].mean(0) for word in words])
+                pooled = [maps[word.places].mean(0) for word in words]
+                attention = np.array(pooled, maps.dtype).reshape(len(words), maps.shape[1])
             if features.boxes is not None:
                 boxes = features.boxes[index].float().cpu().numpy()
             captions.append(
@@ -195,19 +195,9 @@ class Captioner:
     def _text_tower(self) -> Any:
         from carnet.models.backbones.siglip_text import SiglipText  # transformers is slow to import
 
-        return SiglipText(self.checkpoints[0].settings.encoder.get("weights")).to(self.device)
-
-    def _reranked(self, found: Hypotheses, pooled: Tensor, weight: float) -> Hypotheses:
-        """Add `weight` times the cosine between the image's and each caption's SigLIP vectors."""
-        reranked = []
-        for hypotheses, image in zip(found, pooled, strict=True):
-            best = hypotheses[:RERANKED]
-            cosines = self._text_tower([self.text(h.tokens) for h in best], image).tolist()
-            best = [
-                h._replace(score=h.score + weight * c) for h, c in zip(best, cosines, strict=True)
-            ]
-            reranked.append(sorted(best, key=lambda each: (each.cut, -each.score)))
-        return reranked
+        backbone = self.models[0].backbone
+        assert backbone is not None
+        return SiglipText(backbone.weights, backbone.commit).to(self.device)
 
 
 def _backbone_key(checkpoint: Checkpoint) -> str:

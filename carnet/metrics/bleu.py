@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from carnet.metrics.ngrams import MAX_ORDER, Captions, Overlap, starts
+from carnet.metrics.ngrams import MAX_ORDER, Overlap, PackedCaptions, starts
 
 # coco-caption's guards against dividing by zero. They show in the score of a tiny corpus.
 _NUMERATOR_GUARD = 1e-15
@@ -36,7 +36,7 @@ def _clipped_matches(overlap: Overlap) -> np.ndarray:
     return candidates.sum_by_caption(np.minimum(candidates.count, allowed))
 
 
-def _closest_lengths(candidates: Captions, references: Captions) -> np.ndarray:
+def _closest_lengths(candidates: PackedCaptions, references: PackedCaptions) -> np.ndarray:
     """[images] The reference length nearest to the candidate's; of two, the shorter."""
     distance = np.abs(references.lengths - candidates.lengths[references.image])
     nearest_first = np.lexsort((references.lengths, distance, references.image))

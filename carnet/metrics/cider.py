@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 
 from carnet.metrics.ngrams import (
-    Captions,
     NgramCounts,
     Overlap,
+    PackedCaptions,
     count_ngrams,
     find,
     find_overlaps,
@@ -39,7 +39,7 @@ class DocumentFrequencies:
 
     @classmethod
     def count(cls, references: Sequence[Sequence[TokenIds]]) -> Self:
-        return cls.from_tables(count_ngrams(Captions.pack(references)))
+        return cls.from_tables(count_ngrams(PackedCaptions.pack(references)))
 
     @classmethod
     def from_tables(cls, tables: Sequence[NgramCounts]) -> Self:
@@ -73,9 +73,9 @@ def mean_cider(
         )
     if weights is not None and list(map(len, weights)) != list(map(len, references)):
         raise ValueError("There must be one weight for each reference.")
-    packed = Captions.pack(candidates)
+    packed = PackedCaptions.pack(candidates)
     scores = cider(
-        find_overlaps(packed, Captions.pack(references)),
+        find_overlaps(packed, PackedCaptions.pack(references)),
         frequencies,
         None if weights is None else np.fromiter(chain.from_iterable(weights), float),
     )

@@ -11,7 +11,7 @@ MAX_ORDER = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Captions:
+class PackedCaptions:
     """The captions of several images, end to end."""
 
     tokens: np.ndarray  # [tokens] ids
@@ -43,7 +43,7 @@ class NgramCounts:
     There is a row for each non-zero count. Rows are sorted by n-gram and then by caption.
     """
 
-    captions: Captions
+    captions: PackedCaptions
     hashes: np.ndarray  # [n-grams] distinct and ascending
     ngram: np.ndarray  # [rows] index into `hashes`
     caption: np.ndarray  # [rows]
@@ -81,7 +81,7 @@ class Overlap:
         return cls(candidates, references, shared, first[slot[shared]], sizes[slot[shared]])
 
 
-def count_ngrams(captions: Captions) -> list[NgramCounts]:
+def count_ngrams(captions: PackedCaptions) -> list[NgramCounts]:
     """A table for each order from 1 to `MAX_ORDER`."""
     caption = owners(captions.lengths)  # [tokens]
     caption_count = len(captions.lengths)
@@ -99,7 +99,7 @@ def count_ngrams(captions: Captions) -> list[NgramCounts]:
     return tables
 
 
-def find_overlaps(candidates: Captions, references: Captions) -> list[Overlap]:
+def find_overlaps(candidates: PackedCaptions, references: PackedCaptions) -> list[Overlap]:
     """An overlap for each order from 1 to `MAX_ORDER`."""
     return list(map(Overlap.between, count_ngrams(candidates), count_ngrams(references)))
 

@@ -11,7 +11,7 @@ from carnet.errors import require
 from carnet.metrics.accuracy import accuracy
 from carnet.metrics.bleu import bleu, bleu_counts
 from carnet.metrics.cider import DocumentFrequencies, cider
-from carnet.metrics.ngrams import Captions, find_overlaps
+from carnet.metrics.ngrams import PackedCaptions, find_overlaps
 from carnet.metrics.rouge import rouge_l
 from carnet.metrics.words import is_word
 
@@ -44,8 +44,8 @@ def score_images(
     require_corpus(candidates, references)
     ids: dict[str, int] = defaultdict(itertools.count().__next__)
     overlaps = find_overlaps(
-        Captions.pack([[candidate] for candidate in candidates], ids.__getitem__),
-        Captions.pack(references, ids.__getitem__),
+        PackedCaptions.pack([[candidate] for candidate in candidates], ids.__getitem__),
+        PackedCaptions.pack(references, ids.__getitem__),
     )
     non_words = np.array([ids[token] for token in ids if not is_word(token)], np.int64)
     frequencies = DocumentFrequencies.from_tables([overlap.references for overlap in overlaps])

@@ -15,6 +15,7 @@ from carnet.objectives.base import Measures
 from carnet.objectives.cross_entropy import token_log_probs
 from carnet.search.constraints import banned_tokens, constraints_for
 from carnet.search.loop import search
+from carnet.search.memory import within_memory
 from carnet.search.selectors import Sampler
 from carnet.settings.search import SearchSettings
 from carnet.settings.values import Between
@@ -36,7 +37,7 @@ class SelfCritical:
         decoder, tokenizer, memory = model.decoder, model.tokenizer, model.encode(batch.images)
         special, limits = tokenizer.special, constraints_for(self.search, tokenizer)
         decoder.eval()  # without dropout, the samples come from the policy that is differentiated
-        with fixed_weights():
+        with fixed_weights(), within_memory("objective.samples, batch_size"):
             found = search(decoder, memory, Sampler(self.samples), *limits)
         samples = [[h.tokens if h.cut else [*h.tokens, special.eos] for h in own] for own in found]
         captions = Captions.of(samples, special.bos)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,6 +30,7 @@ def search(
     max_length: Limit,
     length_penalty: float = 0.0,
     with_attention: bool = False,
+    n_best: int | None = None,
 ) -> Hypotheses:
     """Up to `selector.width` hypotheses per image, scored by log p / length ** length_penalty."""
     most_tokens = max_length if isinstance(max_length, int) else max_length.most_tokens
@@ -41,7 +43,7 @@ def search(
     scores = torch.zeros(len(images), 1, device=like.device)  # [B, W]; -inf marks an idle row
     lineage = torch.zeros_like(history)  # [B, W]
     room = torch.full_like(history, selector.width)  # [B, 1]; a beam that is cut is not replaced
-    trail: list[tuple[Tensor, Tensor]] = []  # per step: attention, and the next step's parents
+    trail: list[tuple[Tensor, np.ndarray]] = []  # per step: attention, and the next step's parents
 
     def add_to_pools(rows: Tensor, totals: Tensor, whole: bool) -> None:
         scale = history.shape[1] ** length_penalty
@@ -101,18 +103,18 @@ def search(
         state = select_rows(state, rows)
         history = torch.cat([history.index_select(0, rows), tokens.reshape(-1, 1)], dim=1)
         if with_attention and attention is not None:
-            trail.append((attention.float().cpu(), rows.cpu()))
+            trail.append((attention.float().cpu(), rows.cpu().numpy()))
 
     return [
         [
             Hypothesis(end.tokens, end.score, not end.whole, _attention(trail, end))
-            for end in sorted(pool, reverse=True)
+            for end in sorted(pool, reverse=True)[:n_best]
         ]
         for pool in pools
     ]
 
 
-def _attention(trail: list[tuple[Tensor, Tensor]], end: _Ending) -> Tensor | None:
+def _attention(trail: list[tuple[Tensor, np.ndarray]], end: _Ending) -> Tensor | None:
     """The map that produced each token, found by walking back through the parents."""
     maps, row = [], end.row
     for attention, parents in reversed(trail[: len(end.tokens)]):

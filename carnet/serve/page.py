@@ -10,6 +10,7 @@ import gradio as gr
 from PIL import Image
 
 from carnet.errors import CarnetError, require
+from carnet.figures.fonts import is_right_to_left
 from carnet.inference.captioner import Captioner
 from carnet.settings.search import METHODS, METHODS_THAT_READ
 
@@ -30,7 +31,9 @@ def build_page(captioner: Captioner, search: Mapping[str, Any], uploads: Path) -
     """The controls start at the checkpoint's search settings, with `search` changed."""
     start = asdict(captioner.settings.updated(search))
     # Refuses now what could never work, and spares the first visitor the warm-up.
-    attends = captioner.caption(Image.new("RGB", (64, 64)), **search).attention is not None
+    first = captioner.caption(Image.new("RGB", (64, 64)), **search)
+    attends = first.attention is not None
+    right_to_left = is_right_to_left(first.text)
     names = [name for name in _SLIDERS if name != "sentences" or captioner.tokenizer.paragraphs]
 
     def describe(upload: dict[str, Any] | None, method: str, *values: float) -> tuple[str, Any]:
@@ -57,7 +60,7 @@ def build_page(captioner: Captioner, search: Mapping[str, Any], uploads: Path) -
                 method = gr.Radio(list(METHODS), value=start["method"], label="Search")
                 sliders = [_slider(name, start) for name in names]
             with gr.Column(scale=3):
-                text = gr.Textbox(label="Caption", interactive=False)
+                text = gr.Textbox(label="Caption", interactive=False, rtl=right_to_left)
                 maps = gr.Image(
                     show_label=False, visible=attends, buttons=["download", "fullscreen"]
                 )

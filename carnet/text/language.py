@@ -46,13 +46,13 @@ class Language:
         """Text is split as English unless it has more signs of another language."""
         ordered = sorted(captions)  # so that their order does not matter
         sample = ordered[:: len(ordered) // SAMPLE + 1]
-        if 4 * sum(map(scripts.is_unspaced, sample)) > len(sample):
-            return cls("characters", english=False)
         words = [word for text in sample for word in scripts.split_words(text) if word[0].isalpha()]
         english = sum((word in _ENGLISH) + (word in _ALSO_ENGLISH) / 2 for word in words)
         if english >= sum(map(_foreignness, words)):
             # Many different words, and hardly a common English one, are some other language.
             return cls("ptb", english=len(set(words)) < 100 or english > len(words) / 100)
+        if 4 * sum(map(scripts.is_unspaced, sample)) > len(sample):
+            return cls("characters", english=False)
         turkish = sum(bool(_TURKISH.search(text)) - bool(_ROMANIAN.search(text)) for text in sample)
         return cls("unicode-turkish" if 4 * turkish > len(sample) else "unicode", english=False)
 
@@ -68,4 +68,6 @@ def _foreignness(word: str) -> float:
     """An accent counts for half, as English borrows words such as "café"."""
     if word.isascii():
         return word in _FOREIGN
+    if scripts.is_unspaced(word):
+        return len(word) / 3  # it is a run of words
     return 1 if word[0] > _LAST_LATIN and len(word) > 2 else 0.5

@@ -1,0 +1,31 @@
+"""Consensus decoding, or minimum Bayes risk (MBR): the caption that the samples agree with most."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from carnet.metrics import DocumentFrequencies, mean_cider
+from carnet.text.tokenizer import Tokenizer
+from carnet.types import Hypotheses
+
+
+def by_consensus(
+    beams: Hypotheses, samples: Hypotheses, tokenizer: Tokenizer, frequencies: DocumentFrequencies
+) -> Hypotheses:
+    """Rank beams and samples by their mean CIDEr-D against the samples."""
+
+    def counted(tokens: Sequence[int]) -> tuple[int, ...]:
+        return tuple(tokenizer.scored_ids([*tokens, tokenizer.special.eos]))
+
+    ranked = []
+    for own_beams, own_samples in zip(beams, samples, strict=True):
+        # Of several spellings of the same words, the likeliest whole one stands for all.
+        worst_first = sorted([*own_samples, *own_beams], key=lambda h: (not h.cut, h.score))
+        words = {tokens: counted(tokens) for tokens in {tuple(h.tokens) for h in worst_first}}
+        candidates = {words[tuple(each.tokens)]: each for each in worst_first}
+        votes = Counter(words[tuple(each.tokens)] for each in own_samples)
+        [utility] = mean_cider([list(candidates)], [list(votes)], frequencies, [[*votes.values()]])
+        scored = [
+            h._replace(score=u) for h, u in zip(candidates.values(), utility.tolist(), strict=True)
+        ]
+        ranked.append(sorted(scored, key=lambda each: (each.cut, -each.score, each.tokens)))
+    return ranked
