@@ -1,6 +1,7 @@
 import hashlib
 import io
 import json
+import shutil
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,7 +11,7 @@ from helpers import data_source
 from PIL import Image
 
 from carnet.data import download as downloads
-from carnet.data.download import download
+from carnet.data.download import download, download_if_asked
 from carnet.data.readers import read_annotations
 from carnet.errors import CarnetError
 
@@ -27,6 +28,11 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content[:-5] if name in self.server.cut else content)
 
+    def do_HEAD(self):
+        self.send_response(200)
+        self.send_header("Content-Length", self.server.claimed_size)
+        self.end_headers()
+
     def log_message(self, *arguments):
         pass
 
@@ -36,6 +42,7 @@ def server(tmp_path, monkeypatch):
     """Stands in for every public address."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.asked, server.cut = {}, [], set()
+        server.claimed_size = 100
         server.url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("CARNET_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -140,3 +147,25 @@ def test_paragraph_images_are_whole_or_listed_and_resume(server, tmp_path):
 def test_other_data_sets_cannot_be_downloaded(tmp_path):
     with pytest.raises(CarnetError, match="flickr8k, coco"):
         download(data_source("flickr30k", root=tmp_path))
+
+
+def test_a_disk_that_is_too_small_is_refused_before_any_download(server, tmp_path):
+    server.claimed_size = shutil.disk_usage(tmp_path).free // 5  # each fits, but not all
+    with pytest.raises(CarnetError, match=r"needs [\d.]+ GB on the disk of .*data.*data\.root"):
+        download(data_source("coco", root=tmp_path / "data"))
+    assert server.asked == []
+    assert not (tmp_path / "data").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "message"),
+    [
+        ("table", {"download": False}, "not for table"),
+        ("coco", {"download": "yes"}, "true or false"),
+        ("coco", {"download": True, "yaer": 2014}, r"Did you mean data\.year"),
+    ],
+)
+def test_keys_are_checked_before_any_download(server, tmp_path, name, keys, message):
+    with pytest.raises(CarnetError, match=message):
+        download_if_asked(data_source(name, root=tmp_path, **keys))
+    assert server.asked == []

@@ -62,7 +62,8 @@ def match(wanted: Sequence[ImageId], found: Annotations) -> tuple[dict[ImageId, 
             if (key := key_of(record)) is not None:
                 indexes[way][str(key)].append(record)
 
-    matched, used = {}, []
+    matched: dict[ImageId, Record] = {}
+    used = []
     for are_files in False, True:
         own = [each for each in wanted if bool(IMAGE_NAME.search(str(each))) == are_files]
         hits = {

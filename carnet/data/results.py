@@ -7,6 +7,7 @@ import csv
 import io
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -154,15 +155,24 @@ def _read_matching(path: Path, wanted: list[ImageId]) -> tuple[References, list[
 
 
 def _read(path: Path) -> Any:
-    text, suffix = read_text(path), path.suffix.lower()
+    """The formats that `carnet predict` writes."""
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
+        from carnet.data.readers.locating import import_extra
+
+        parquet = import_extra("pyarrow.parquet", "parquet", path)
+        try:
+            return parquet.read_table(path).to_pylist()
+        except (OSError, ValueError) as error:
+            raise CarnetError(f"Cannot read {path} as Parquet: {error}") from error
+    text = read_text(path)
     require(text.strip(), f"{path} is empty.")
-    if suffix == ".csv":
+    if suffix == ".csv" and not text.startswith("["):
         try:
             return list(csv.DictReader(io.StringIO(text), strict=True))
         except csv.Error as error:
             raise CarnetError(f"{path}: not valid CSV: {error}.") from error
-    if suffix == ".jsonl" and not text.lstrip().startswith("["):
-        # As a list with each entry on its own line, so that an error names the right one.
+    if re.match(r"\s*\{.*\}\s*\n\s*\{", text):  # JSON Lines, as a list that keeps their numbers
         lines = (f"{line}," if line.strip() else "" for line in text.rstrip().split("\n"))
         text = "[" + "\n".join(lines).removesuffix(",") + "]"
     return parse_json(text, path)

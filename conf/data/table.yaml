@@ -1,6 +1,8 @@
 defaults: [common, _self_]
 
 name: table
+tokenizer: subwords  # so that captions come out as they were written
+
 # Each of the three paths may be a list, and the first two may be globs.
 root: dataset  # searched for metadata files, Parquet shards or text files beside the pictures
 captions: null  # a CSV, TSV, JSON, JSON Lines, Parquet or Excel file

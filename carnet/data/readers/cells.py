@@ -21,6 +21,7 @@ _LIST = re.compile(
     rf"|c\({_ITEMS}+\)|\{{{_ITEMS}+\}}|\((?=\s*{_TEXT}\s*,){_ITEMS}+\)",
     re.DOTALL,
 )
+_NO_COMMA = re.compile(rf"({_TEXT})|\}}\s+\{{", re.DOTALL)  # between objects, and not in a text
 _STARTS_A_VALUE = ("[", "(", "{", "c(", "array(", "list(")
 _HOLDS_OBJECTS = re.compile(r"""\[?\s*\{\s*["']""")
 
@@ -62,7 +63,7 @@ def _parsed(cell: str, conventions: bool) -> object:
         items = _ITEM.findall(text.partition("dtype=")[0] if text.startswith("array") else text)
         return [_literal(item) if item else None for item in items]
     if conventions and _HOLDS_OBJECTS.match(text):
-        return _literal(re.sub(r"\}\n \{", "}, {", text))  # NumPy's again
+        return _literal(_NO_COMMA.sub(lambda found: found[1] or "}, {", text))
     return _literal(text) if text.startswith(('["', "['")) else cell
 
 

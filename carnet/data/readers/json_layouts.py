@@ -80,9 +80,9 @@ def _unnest(
     elif find_columns(tuple(content), names):
         rows = _by_column(content) or [content]
     elif tables := [rows for rows in lists.values() if find_columns(tuple(rows[0]), names)]:
-        if len(tables) > 1:
+        if len(tables) > 1 and not all(map(_is_image_or_id, content)):
             raise _unknown_layout(content, collector)
-        rows = tables[0]
+        rows = (row for table in tables for row in table)
     elif _maps_images(content, names):
         rows = (_mapped_row(key, value) for key, value in content.items())
     elif len(lists) == 1:  # its rows will be told which keys they lack
@@ -137,8 +137,11 @@ def _maps_images(content: Entry, names: ColumnNames) -> bool:
     is_text = isinstance(value, str) or (
         isinstance(value, list) and value and isinstance(value[0], str)
     )
-    is_named = IMAGE_NAME.search(key) or any(sign.isdigit() for sign in key)
-    return bool(is_named or (are_alike and (is_text or isinstance(value, dict))))
+    return _is_image_or_id(key) or bool(are_alike and (is_text or isinstance(value, dict)))
+
+
+def _is_image_or_id(key: str) -> bool:
+    return bool(IMAGE_NAME.search(key)) or any(sign.isdigit() for sign in key)
 
 
 def _mapped_row(key: str, value: object) -> Entry:

@@ -39,7 +39,7 @@ def arguments_for(function: Callable[..., object], source: Component) -> list[di
         has_default = parameters[key].default is not inspect.Parameter.empty
         require(key in values or has_default, f"data.{key} needs a value.")
     lists = {key: values.pop(key) for key in PATH_KEYS if isinstance(values.get(key), list)}
-    shared = {key: _converted(key, value) for key, value in values.items()}
+    shared: dict[str, Any] = {key: _converted(key, value) for key, value in values.items()}
     leading = (
         "captions" if source.get("captions") is not None and "captions" in parameters else "root"
     )
@@ -53,7 +53,9 @@ def arguments_for(function: Callable[..., object], source: Component) -> list[di
         )
     calls: dict[Path, dict[str, Any]] = {}  # a file that is named twice is read once
     for position in range(count):
-        own = shared | {key: _converted(key, paths[position]) for key, paths in lists.items()}
+        own: dict[str, Any] = shared | {
+            key: _converted(key, paths[position]) for key, paths in lists.items()
+        }
         if leading not in own:
             return [own]
         for path in expand(own[leading]):

@@ -1,6 +1,7 @@
 """Excel and OpenDocument workbooks."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from carnet.data.readers.collector import Collector, DamagedFile
@@ -17,13 +18,19 @@ Cells = list[list[object]]
 def collect_workbook(names: ColumnNames, collector: Collector) -> None:
     """Every visible sheet that has the columns. Sheets called train, val and test are splits."""
     tables, others = {}, []
-    for sheet, rows in _sheets(collector):
+    damaged: list[str] = []
+    for sheet, rows in _sheets(collector.source, damaged):
         headers = (tuple(map(str, row)) for row in rows[:HEADER_WITHIN])
         found = ((i, find_columns(header, names)) for i, header in enumerate(headers))
         if table := next(((rows, i, columns) for i, columns in found if columns), None):
             tables[sheet] = table
         elif first := next((row for row in rows if any(row)), None):
             others.append(f"{sheet}: {', '.join(map(str, first))}")
+    if damaged and not tables:
+        raise DamagedFile(collector.source, damaged[0])
+    for fault in damaged:  # about as many rows are lost as the other sheets have
+        sizes = [len(rows) - header - 1 for rows, header, _ in tables.values()]
+        collector.report(None, fault, max(1, sum(sizes) // len(sizes)))
     require(
         tables, f"{collector.source} has no header row: {names.not_found_in(' / '.join(others))}"
     )
@@ -41,20 +48,19 @@ def collect_workbook(names: ColumnNames, collector: Collector) -> None:
                 )
 
 
-def _sheets(collector: Collector) -> Iterator[tuple[str, Cells]]:
-    path = collector.source
+def _sheets(path: Path, damaged: list[str]) -> Iterator[tuple[str, Cells]]:
     calamine = import_extra("python_calamine", "excel", path)
-    sheet = None
     try:
         with calamine.CalamineWorkbook.from_path(path) as workbook:
             for each in workbook.sheets_metadata:
                 is_visible = each.visible == calamine.SheetVisibleEnum.Visible
                 if is_visible and each.typ == calamine.SheetTypeEnum.WorkSheet:
-                    sheet = each.name
-                    yield sheet, _cells(workbook.get_sheet_by_name(sheet))
+                    try:
+                        yield each.name, _cells(workbook.get_sheet_by_name(each.name))
+                    except (calamine.CalamineError, OSError) as error:
+                        damaged.append(f"the sheet {each.name!r} is damaged ({error})")
     except (calamine.CalamineError, OSError) as error:
-        what = f"the sheet {sheet!r}" if sheet else "the workbook"
-        raise DamagedFile(path, f"{what} is damaged or locked ({error})") from error
+        raise DamagedFile(path, f"the workbook is damaged or locked ({error})") from error
 
 
 def _cells(sheet: Any) -> Cells:
