@@ -35,7 +35,9 @@ class Caption:
     @property
     def has_regions(self) -> bool:
         """Whether it is known where on the picture the regions lie."""
-        return self.preprocessing is not None or self.boxes is not None
+        count = 0 if self.attention is None else self.attention.shape[1]
+        is_grid = self.preprocessing is not None and math.isqrt(count) ** 2 == count
+        return is_grid or self.boxes is not None
 
     def figures(self) -> dict[str, Image.Image]:
         """The "caption" figure, and the "attention" figure where the decoder attends."""

@@ -34,13 +34,14 @@ class Scorer:
 
     def summary(self, captions: Sequence[str], meteor: bool = False) -> dict[str, float]:
         """The scores, and what the captions are like. Without Java, the other scores survive."""
-        scores = self.per_image(captions).corpus()
+        candidates = list(map(self.tokens, captions))
+        scores = metrics.score_images(candidates, self.references).corpus()
         if meteor:
             try:
                 scores["meteor"] = self.meteor(captions)
             except CarnetError as error:
                 print(error, file=sys.stderr)
-        return scores | metrics.describe(list(map(self.tokens, captions)), self.english)
+        return scores | metrics.describe(candidates, self.english)
 
 
 def score(

@@ -48,7 +48,7 @@ class Language:
         sample = ordered[:: len(ordered) // SAMPLE + 1]
         words = [word for text in sample for word in scripts.split_words(text) if word[0].isalpha()]
         english = sum((word in _ENGLISH) + (word in _ALSO_ENGLISH) / 2 for word in words)
-        if english >= sum(map(_foreignness, words)):
+        if sum(map(_foreignness, words)) <= max(english, len(words) / 20):
             # Many different words, and hardly a common English one, are some other language.
             return cls("ptb", english=len(set(words)) < 100 or english > len(words) / 100)
         if 4 * sum(map(scripts.is_unspaced, sample)) > len(sample):
@@ -65,9 +65,9 @@ class Language:
 
 
 def _foreignness(word: str) -> float:
-    """An accent counts for half, as English borrows words such as "café"."""
+    """An accent or a lone letter counts for half: English has "café" and "vitamin E"."""
     if word.isascii():
-        return word in _FOREIGN
+        return (word in _FOREIGN) / (2 if len(word) == 1 else 1)
     if scripts.is_unspaced(word):
         return len(word) / 3  # it is a run of words
     return 1 if word[0] > _LAST_LATIN and len(word) > 2 else 0.5
