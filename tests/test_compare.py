@@ -13,6 +13,7 @@ from helpers import compose, read
 import carnet as api
 from carnet.analysis.bootstrap import interval, resampled
 from carnet.analysis.differences import differing_settings
+from carnet.cli.defaults import default_settings
 from carnet.data.corpus import load_corpus
 from carnet.metrics import ImageScores, score_images
 from carnet.settings.data import DataSettings
@@ -116,10 +117,20 @@ def test_seeds_alone_make_one_row(sweep, carnet):
         ),
         (["", "encoder=resnet18", "encoder=siglip"], ["encoder"]),
         (["", "decoder.hidden_dim=64"], ["decoder.hidden_dim"]),
+        (["decoder=vH", "decoder=vHC decoder.layers=2"], ["decoder", "decoder.layers"]),
+        (["decoder=vH", "decoder=vI encoder_dim=64"], ["decoder", "encoder_dim"]),
+        (["", "encoder=resnet18 encoder.size=64"], ["encoder", "encoder.size"]),
+        (["", "encoder=vgg16 head.pooled_region=true"], ["encoder", "head.pooled_region"]),
+        (["", "embedding_dim=64 decoder.hidden_dim=64"], ["decoder.hidden_dim", "embedding_dim"]),
+        (["", "optimizer=sgd"], ["optimizer", "lr"]),
+        (["", "optimizer=sgd lr=0.002 optimizer.average=0.9"], ["optimizer", "optimizer.average"]),
+        (["", "logger=csv callbacks=lr_monitor +trainer.profiler=simple data.workers=2"], []),
+        (["", "data.conventions=false data.merge_copies=false"], []),
     ],
 )
 def test_only_settings_that_tell_runs_apart_are_shown(jobs, keys):
-    assert list(differing_settings([TrainSettings.parse(composed(job)) for job in jobs])[0]) == keys
+    runs = [TrainSettings.parse(composed(job)) for job in jobs]
+    assert list(differing_settings(runs, list(map(default_settings, runs)))[0]) == keys
 
 
 @pytest.mark.parametrize(

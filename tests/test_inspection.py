@@ -3,6 +3,7 @@ import json
 import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import ANY
 
 import pytest
 from PIL import Image
@@ -29,18 +30,18 @@ def photos(tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     """The paths that have been decoded."""
-    paths, original = [], inspection.open_image
+    paths, original = [], inspection.open_with_digest
 
-    def open_image(path, at_least):
+    def counted(path, *arguments, **options):
         paths.append(path)
-        return original(path, at_least)
+        return original(path, *arguments, **options)
 
-    monkeypatch.setattr(inspection, "open_image", open_image)
+    monkeypatch.setattr(inspection, "open_with_digest", counted)
     return paths
 
 
 def expected(paths):
-    return [Inspection(hashlib.sha256(path.read_bytes()).hexdigest()[:32], None) for path in paths]
+    return [Inspection(hashlib.sha256(p.read_bytes()).hexdigest()[:32], None, ANY) for p in paths]
 
 
 def test_digests_come_in_order_and_leave_no_trace(photos, capsys, monkeypatch):
@@ -84,7 +85,7 @@ def test_only_changed_files_are_decoded_again(photos, decoded):
 def test_a_damaged_memo_is_ignored(photos, cache, damage):
     inspect_images(photos)
     (memo,) = (cache / "images").iterdir()
-    wrong = {path: [stamp, "junk"] for path, (stamp, _) in json.loads(memo.read_text()).items()}
+    wrong = {path: [*known[:2], "junk"] for path, known in json.loads(memo.read_text()).items()}
     memo.write_bytes(json.dumps(wrong).encode() if damage is None else damage)
     assert inspect_images(photos) == expected(photos)
 

@@ -12,12 +12,16 @@ from helpers import noise_picture, own_data, read, run_carnet, train
 from PIL import Image
 
 from carnet.analysis.cards import PHOTO_BYTES, card
+from carnet.analysis.finished import FinishedRun
+from carnet.analysis.plots import learning_curves
 from carnet.analysis.replay import replayed
 from carnet.data.batches import plain_batch
 from carnet.data.corpus import load_corpus
 from carnet.inference.caption import Caption
 from carnet.inference.captioner import Captioner
 from carnet.inference.evaluation import Evaluation, examples
+from carnet.settings.component import Component
+from carnet.storage.runs import Run
 from carnet.types import Preprocessing
 
 SCRIPT = "</script><script>window.ran = true</script>"
@@ -185,3 +189,35 @@ def test_refusals(override, file, content, message, trained_run, carnet, tmp_pat
     result = carnet("report", f"run={run}", override)
     assert result.code == 1
     assert message in result.err
+
+
+def test_no_folder_is_shown_and_missing_measures_are_left_out(tmp_path):
+    data = own_data(tmp_path / "data", caption=lambda *_: "ein Hund läuft über die Wiese mit einem")
+    options = f"data.root={tmp_path}/data", "decoder=vH", "+trainer.limit_val_batches=0"
+    run = Run(train(tmp_path / "run", *options, base=data))
+    stored = Component("logger.x", None, "a.B", {"uri": f"sqlite:///{tmp_path}", "entity": "alice"})
+    settings = run.read_settings()
+    run.write_settings(
+        replace(
+            settings,
+            init_from=f"{tmp_path}/a.ckpt",
+            logger={"x": stored},
+            callbacks={"y": stored.without("entity").updated(files=["~alice/a", r"C:\alice"])},
+            encoder=settings.encoder.updated(weights=f"local-dir:{tmp_path}"),
+        )
+    )
+    report(run.folder, tmp_path / "r.html")
+    text = (tmp_path / "r.html").read_text()
+    assert tmp_path.name not in text and "alice" not in re.sub(r"[\w+/]{200,}", "", text)
+    assert "data.captions=</span>captions.csv" in text
+    assert "Bad ending" not in text
+
+
+def test_curves_show_the_validation_loss_at_fractions_of_an_epoch(trained_run, tmp_path):
+    run = Run(shutil.copytree(trained_run, tmp_path / "run"))
+    run.training_table.write_text("Epoch,Batch,Loss,Accuracy\n1,1,2.0,\n1,2,1.0,\n")
+    drawn = []
+    for header, rows in ((",loss", "0.5,0.1,0,0,3\n1,0.2,0,0,2\n"), ("", "1,0.2,0,0\n")):
+        run.validation_table.write_text(f"Epoch,Accuracy,bleu4,cider{header}\n{rows}")
+        drawn.append(b"<!-- Validation -->" in learning_curves(FinishedRun.read(run.folder, "val")))
+    assert drawn == [True, False]

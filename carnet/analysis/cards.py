@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from carnet.data.picture_files import picture_exists
 from carnet.data.pixels import window
 from carnet.figures.drawing import fitted
 from carnet.inference.caption import Caption
-from carnet.text.words import SPACE
 
 PHOTO_PIXELS = 360  # the longer side
 PHOTO_BYTES = 15_000  # 20 kB in base64
@@ -21,7 +21,7 @@ QUALITIES = (65, 45, 25, 5)  # tried in turn, until a picture fits
 
 def card(path: Path, text: str, caption: Caption | None) -> dict[str, Any]:
     """`pieces` is the text; each piece at an odd place is a word that has a map."""
-    if not path.is_file():  # a run on outside features needs no pictures
+    if not picture_exists(path):  # a run on outside features needs no pictures
         return {"pieces": [text]}
     photo = fitted(path, PHOTO_PIXELS, PHOTO_PIXELS)
     content = {"pieces": [text], "photo": _compressed(photo), "size": photo.size}
@@ -57,7 +57,7 @@ def _split_at_words(text: str, words: Sequence[str]) -> tuple[list[str], list[in
     """The text as gap, word, gap, ..., gap; and the indices of the words that it holds."""
     pieces, found = [text], []
     for index, word in enumerate(words):
-        gap, match, rest = pieces[-1].partition(word.replace(SPACE, " "))
+        gap, match, rest = pieces[-1].partition(word)
         if match:
             pieces[-1:] = gap, match, rest
             found.append(index)

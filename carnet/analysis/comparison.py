@@ -1,21 +1,21 @@
 """Runs grouped by their settings, and how each group differs from a baseline."""
 
 import statistics
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from carnet.analysis.bootstrap import interval, resampled
-from carnet.analysis.differences import Settings, as_typed, differing_settings
-from carnet.analysis.finished import FinishedRun, reading_data
-from carnet.data.corpus import load_corpus
-from carnet.data.records import Record
+from carnet.analysis.differences import ABSENT, Settings, as_typed, differing_settings
+from carnet.analysis.finished import FinishedRun
 from carnet.errors import require, require_choice
 from carnet.metrics import SCORE_KEYS
 from carnet.metrics.headings import HEADINGS
-from carnet.settings.base import flatten
-from carnet.settings.data import DataPaths, DataSettings
+from carnet.settings.base import Plain, flatten
+from carnet.settings.data import DataPaths
+from carnet.settings.training import TrainSettings
 
 _REASONS = {
     "fingerprint": "Their splits hold different images or captions.",
@@ -79,18 +79,22 @@ def compare(
     resamples: int,
     seed: int,
     moved: DataPaths,
+    defaults: Callable[[TrainSettings], Plain],
 ) -> Comparison:
-    """`moved` has the `data` paths that are no longer those of the first run."""
+    """`moved` has the data's new paths, and `defaults` gives what a run's choices imply."""
     require_choice("score", score, SCORE_KEYS)
     require(score in runs[0].scores, f"These runs have no {score}: one image is too few for it.")
-    groups = _group_by_settings(runs)
+    groups = _group_by_settings(runs, [defaults(run.settings) for run in runs])
     base = _find_baseline(groups, baseline)
     differences = {}
     if len(groups) > 1:
-        records = _all_records(runs[0].settings.data.moved(moved))
+        source = next((run for run in runs if run.stored_references), runs[0])
+        if source.stored_references and any(moved.plain().values()):
+            print(f"The data is not read: {source.folder} stores the references.", file=sys.stderr)
+        references = source.references(moved)
         samples = {
             group: resampled(
-                [run.rescored(records)[1] for run in group.runs], score, resamples, seed
+                [run.rescored(references).scores for run in group.runs], score, resamples, seed
             )
             for group in groups
         }
@@ -115,11 +119,20 @@ def require_comparable(runs: Sequence[FinishedRun], vary_search: bool) -> None:
                 f"{first.folder} and {other.folder} cannot be compared: {'; '.join(changes)}. "
                 f"{_REASONS[part]}",
             )
+        known = [run.stored_references.keys() for run in (first, other)]
+        require(
+            not all(known) or known[0] == known[1],
+            f"{first.folder} and {other.folder} cannot be compared: they lost different images.",
+        )
 
 
-def _group_by_settings(runs: Sequence[FinishedRun]) -> list[Group]:
+def _group_by_settings(runs: Sequence[FinishedRun], defaults: Sequence[Plain]) -> list[Group]:
     groups: dict[tuple[Any, ...], Group] = {}
-    for run, settings in zip(runs, differing_settings([run.settings for run in runs]), strict=True):
+    rows = differing_settings([run.settings for run in runs], defaults)
+    if len({run.precision for run in runs} - {None}) > 1:  # the hardware chooses it
+        for run, row in zip(runs, rows, strict=True):
+            row["precision"] = run.precision or ABSENT
+    for run, settings in zip(runs, rows, strict=True):
         groups.setdefault(tuple(settings.values()), Group(settings, [])).runs.append(run)
     return list(groups.values())
 
@@ -140,16 +153,3 @@ def _find_baseline(groups: Sequence[Group], name: str | None) -> Group:
         + "  ".join(f"baseline={group.label}" for group in groups),
     )
     return named[0]
-
-
-class _EveryImage:
-    """Stands in for outside features, so that references are read without opening an image."""
-
-    def __contains__(self, key: object) -> bool:
-        return True
-
-
-def _all_records(data: DataSettings) -> list[Record]:
-    with reading_data():
-        corpus = load_corpus(data, _EveryImage())
-    return [record for split in corpus.splits.values() for record in split]

@@ -3,48 +3,51 @@
 from collections.abc import Sequence
 from typing import Any
 
-from carnet.settings.base import flatten
+from carnet.settings.base import Plain, flatten
 from carnet.settings.model import MODEL_GROUPS
-from carnet.settings.training import WIDTHS, TrainSettings
+from carnet.settings.training import TrainSettings
 
 Settings = dict[str, Any]
 
 ABSENT = "-"
-# These cannot change a score. Where the data lies is covered by its fingerprint.
+CHOICES = (*MODEL_GROUPS, "objective", "optimizer")  # groups that get a column of their own
+# These keys, and those below them, cannot change a score.
 _IGNORED = {
-    *("seed", "resume", "trust", "checkpoint_minutes", "score_test", "meteor"),
-    *("data.root", "data.captions", "data.images", "data.download", "data.workers"),
+    *("seed", "resume", "trust", "checkpoint_minutes", "score_test", "meteor", "logger"),
+    *("data.workers", "callbacks.lr_monitor", "trainer.profiler", "trainer.log_every_n_steps"),
+    *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.default_root_dir"),
 }
-_GROUPS = (*MODEL_GROUPS, "objective")
+# What these do shows in the splits' fingerprints, which must be equal. So does a reader's key.
+_IGNORED_DATA = (
+    *("name", "encoding", "conventions", "merge_copies", "splits", "split_seed"),
+    "max_bad_fraction",
+)
 _NAMES = ("_target_", "weights", "name")  # of a group's choice, the most telling first
-_SET_BY = {"head.pooled_region": "encoder"}  # keys whose default depends on another group
 
 
-def differing_settings(settings: Sequence[TrainSettings]) -> list[Settings]:
-    """For each run, its values of the keys that differ and do not merely follow another key."""
-    runs = list(map(_settings, settings))
-    keys = dict.fromkeys(key for run in runs for key in run)
-    columns = {key: [run.get(key, ABSENT) for run in runs] for key in keys}
+def differing_settings(
+    settings: Sequence[TrainSettings], defaults: Sequence[Plain]
+) -> list[Settings]:
+    """For each run, its values of the keys that differ.
 
-    def comes_with_choice(key: str) -> bool:
-        groups = {key.partition(".")[0], _SET_BY.get(key, key)} & {*_GROUPS} - {key}
-        choices = list(zip(*(columns[group] for group in groups if group in columns), strict=True))
-        return bool(choices) and is_decided_by(columns[key], choices)
+    A key is left out if, in every run, it has the default that the run's other columns imply.
+    """
+    runs, implied = list(map(_settings, settings)), list(map(_flat, defaults))
 
-    def follows_width(key: str) -> bool:
-        leaders = WIDTHS[: WIDTHS.index(key)] if key in WIDTHS else WIDTHS
-        return key.endswith("_dim") and any(
-            all(run[key] == run.get(leader) for run in runs if key in run) for leader in leaders
-        )
+    def is_shown(key: str) -> bool:
+        pairs = zip(runs, implied, strict=True)
+        is_implied = all(run[key] == own.get(key) for run, own in pairs if key in run)
+        return len({run.get(key) for run in runs}) > 1 and not is_implied
 
-    shown = [
-        key
-        for key, values in columns.items()
-        if len(set(values)) > 1 and not comes_with_choice(key) and not follows_width(key)
-    ]
+    shown = list(filter(is_shown, dict.fromkeys(key for run in runs for key in run)))
     # A decoder brings its head and attention, so it is the more telling and goes first.
     shown.sort(key=lambda key: key != "decoder")
     return [{key: run.get(key, ABSENT) for key in shown} for run in runs]
+
+
+def choice_of(group: Plain) -> Any:
+    """The class, the weights or the name that a group's keys choose."""
+    return next(filter(None, map(group.get, _NAMES)), ABSENT)
 
 
 def is_decided_by(values: Sequence[Any], causes: Sequence[Any]) -> bool:
@@ -58,12 +61,20 @@ def as_typed(value: Any) -> str:
 
 
 def _settings(run: TrainSettings) -> Settings:
-    """Flat and hashable, with each group's choice under the group's own name."""
-    settings, config = {}, run.plain()
-    for key, value in flatten(config):
-        group = key.partition(".")[0]
-        if group in _GROUPS:
-            settings[group] = next(filter(None, map(dict(config[group]).get, _NAMES)), ABSENT)
-        if key not in _IGNORED:
-            settings[key] = str(value) if isinstance(value, list) else value
+    """With each group's choice under the group's own name."""
+    config = run.plain()
+    ignored = _IGNORED | {f"data.{key}" for key in (*_IGNORED_DATA, *run.data.source.arguments)}
+    settings = {}
+    for key, value in _flat(config).items():
+        group, *inner = key.split(".")
+        if group in CHOICES:
+            settings[group] = choice_of(config[group])
+            if inner == ["name"] or (inner[0] in _NAMES and value == settings[group]):
+                continue
+        if ignored.isdisjoint({group, ".".join([group, *inner[:1]])}):
+            settings[key] = value
     return settings
+
+
+def _flat(config: Plain) -> Settings:
+    return {key: str(value) if isinstance(value, list) else value for key, value in flatten(config)}

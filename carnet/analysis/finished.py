@@ -2,23 +2,31 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from carnet.data.records import Record
+from carnet.data.corpus import load_corpus
 from carnet.data.results import pair, read_predictions
 from carnet.errors import CarnetError, require, require_choice
 from carnet.files import read_json
 from carnet.metrics import ImageScores
 from carnet.metrics.scoring import Scorer
+from carnet.settings.data import DataPaths
 from carnet.settings.training import TrainSettings
 from carnet.storage.runs import Run
 
 SCORED_SPLITS = ("val", "test")
-PROTOCOL_KEYS = ("fingerprint", "tokenizer", "references", "search")
+References = Mapping[str, Sequence[str]]  # by image id
+
+
+class Rescored(NamedTuple):
+    captions: dict[str, str]  # by image id
+    scores: ImageScores
+    scorer: Scorer
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +35,8 @@ class FinishedRun:
     split: str
     settings: TrainSettings
     scores: dict[str, float]
-    protocol: dict[str, Any]
+    protocol: dict[str, Any]  # what must be equal in runs that are compared
+    precision: str | None  # of the backbone's features
     best_epoch: int
 
     @classmethod
@@ -38,32 +47,63 @@ class FinishedRun:
         require(run.metrics_file.is_file(), f"{folder} has not finished: it has no metrics.json.")
         metrics = read_json(run.metrics_file)
         try:
-            protocol = {key: metrics["protocol"][key] for key in PROTOCOL_KEYS}
+            recorded = metrics["protocol"]
+            protocol = {
+                **{key: recorded[key] for key in ("fingerprint", "tokenizer")},
+                "references": {split: recorded["references"].get(split)},
+                "search": settings.search.plain(),  # these are migrated, unlike the recorded ones
+            }
+            if protocol["tokenizer"] == "characters" and "precision" not in recorded:
+                protocol["tokenizer"] = "ptb-characters"  # what format 1 meant by it
             scores = {key: float(value) for key, value in metrics[split].items()}
             best_epoch = int(metrics["best_epoch"])
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise CarnetError(f"{run.metrics_file} does not hold the results of a run.") from error
         require(scores, f"{folder} did not score the {split} split. Use split=val.")
-        return cls(run, split, settings, scores, protocol, best_epoch)
+        return cls(run, split, settings, scores, protocol, recorded.get("precision"), best_epoch)
 
     @property
     def folder(self) -> Path:
         return self.run.folder
 
-    def rescored(self, records: Iterable[Record]) -> tuple[dict[Record, str], ImageScores]:
-        """The run's caption for each image, and their scores, which must be as recorded."""
+    @cached_property
+    def stored_references(self) -> References:
+        """Those that the split was scored against. A run of format 1 stores none."""
+        if not self.run.splits_file.exists():
+            return {}
+        try:
+            stored = read_json(self.run.splits_file)["references"].get(self.split, {})
+            return {image: list(map(str, captions)) for image, captions in stored.items()}
+        except (KeyError, TypeError, AttributeError) as error:
+            raise CarnetError(f"{self.run.splits_file} does not hold a run's splits.") from error
+
+    def references(self, moved: DataPaths) -> References:
+        """No image is opened for them."""
+        if self.stored_references:
+            return self.stored_references
+        with reading_data():
+            corpus = load_corpus(self.settings.data.moved(moved), _EveryImage())
+        return {str(r.image_id): r.captions for split in corpus.splits.values() for r in split}
+
+    def rescored(self, references: References) -> Rescored:
+        """The run's captions and their scores, which must be as recorded."""
         file = self.run.predictions_file(self.split)
-        by_id = {str(record.image_id): record for record in records}
-        references = {key: record.captions for key, record in by_id.items()}
         ids, captions, groups = pair(read_predictions(file), references, (file, "the data set"))
-        scores = Scorer(groups, self.settings.data.tokenizer).per_image(captions)
-        recomputed = scores.corpus()
-        require(
-            all(abs(value - self.scores.get(key, 0)) < 1e-6 for key, value in recomputed.items()),
+        for tokens in (self.protocol["tokenizer"], "words"):  # test may be in another language
+            scores = (scorer := Scorer(groups, tokens)).per_image(captions)
+            if all(abs(x - self.scores.get(key, 0)) < 1e-6 for key, x in scores.corpus().items()):
+                return Rescored(dict(zip(map(str, ids), captions, strict=True)), scores, scorer)
+        raise CarnetError(
             f"The captions in {file} no longer give the scores in metrics.json: "
-            "they, or the data set's references, have changed.",
+            "they, or the data set's references, have changed."
         )
-        return {by_id[str(key)]: text for key, text in zip(ids, captions, strict=True)}, scores
+
+
+class _EveryImage:
+    """Stands in for outside features, so that references are read without opening an image."""
+
+    def __contains__(self, key: object) -> bool:
+        return True
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """One self-contained page about a run: its curves, scores, faults and images."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 import jinja2
@@ -8,17 +9,16 @@ import numpy as np
 from tqdm import tqdm
 
 from carnet.analysis.cards import as_base64, card
-from carnet.analysis.differences import as_typed
 from carnet.analysis.finished import FinishedRun
 from carnet.analysis.plots import learning_curves
 from carnet.analysis.replay import replayed
-from carnet.data.records import Record
+from carnet.analysis.shareable import shareable_settings
 from carnet.errors import require
 from carnet.figures.drawing import BOXES_DRAWN
 from carnet.inference.evaluation import Evaluation, collapse_warning
 from carnet.metrics import has_bad_ending, repeated_trigrams
 from carnet.metrics.headings import HEADINGS
-from carnet.settings.base import flatten
+from carnet.metrics.scoring import Scorer
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("carnet.analysis"),
@@ -43,46 +43,56 @@ def render_report(run: FinishedRun, evaluation: Evaluation, max_images: int) -> 
             f"The {split} split's images or captions have changed since {run.folder} was trained.",
         )
     curves = learning_curves(run)
-    texts, scores = run.rescored(corpus.splits[run.split])
-    records, ciders = list(texts), scores.per_image["cider"]
-    faults = _faults(texts, evaluation)
+    records = {str(record.image_id): record for record in corpus.splits[run.split]}
+    references = run.stored_references or {key: each.captions for key, each in records.items()}
+    texts, scores, scorer = run.rescored(references)
+    ids, ciders = list(texts), scores.per_image.get("cider", np.zeros(len(texts)))
+    faults = _faults(texts, scorer, corpus.training_captions)
+    english_only = () if scorer.english else ("meteor", "bad_endings")  # format 1 recorded them
+    recorded = {key: value for key, value in run.scores.items() if key not in english_only}
 
-    shown = {records[index]: float(ciders[index]) for index in _spread_over(ciders, max_images)}
-    captions = replayed(evaluation, {record: texts[record] for record in shown})
-    bar = tqdm(shown, desc="Drawing", unit="image", delay=2, leave=False)
-    images = [
-        {
-            **card(record.path, texts[record], caption),
-            "name": record.path.name,
-            "cider": round(100 * shown[record], 1),
-            "references": record.captions,
-            "faults": [name for name, has in faults[record]._asdict().items() if has],
-        }
-        for record, caption in zip(bar, captions, strict=True)
-    ]
+    shown = {ids[index]: float(ciders[index]) for index in _spread_over(ciders, max_images)}
+    captions = replayed(evaluation, {records[key]: texts[key] for key in shown if key in records})
+    images = []
+    for key in tqdm(shown, desc="Drawing", unit="image", delay=2, leave=False):
+        record = records.get(key)  # its picture may have been deleted since
+        drawn = (
+            card(record.path, texts[key], next(captions)) if record else {"pieces": [texts[key]]}
+        )
+        images.append(
+            {
+                **drawn,
+                "name": PurePath(record.path if record else key).name,
+                "cider": round(100 * shown[key], 1),
+                "references": references[key],
+                "faults": [name for name, has in faults[key]._asdict().items() if has],
+            }
+        )
+    warnings = corpus.leak_warning(), corpus.missing_warning(), collapse_warning(run.scores)
     return _TEMPLATES.get_template("report.html").render(
         run=run,
         name=run.folder.resolve().name,
-        settings={key: as_typed(value) for key, value in flatten(run.settings.plain())},
-        scores={HEADINGS[key]: run.scores[key] for key in HEADINGS if key in run.scores},
+        settings=shareable_settings(run.settings),
+        scores={HEADINGS[key]: recorded[key] for key in HEADINGS if key in recorded},
+        has_endings="bad_endings" in recorded,
         copied=np.mean([each.copied for each in faults.values()]),
-        warning=collapse_warning(run.scores),
+        warnings=list(filter(None, warnings)),
+        leaks=len(corpus.leaks[run.split]),
         curves=as_base64(curves),
-        total=len(records),
+        total=len(texts),
         images=images,
         attends=any("maps" in image for image in images),
         boxes_drawn=BOXES_DRAWN,
     )
 
 
-def _faults(texts: Mapping[Record, str], evaluation: Evaluation) -> dict[Record, Faults]:
-    scorer = evaluation.scorer(list(texts))
-    seen = {tuple(scorer.tokens(caption)) for caption in evaluation.corpus.training_captions}
+def _faults(texts: Mapping[str, str], scorer: Scorer, training: Sequence[str]) -> dict[str, Faults]:
+    seen = {tuple(scorer.tokens(caption)) for caption in training}
     faults = {}
-    for record, text in texts.items():
+    for key, text in texts.items():
         tokens = scorer.tokens(text)
-        copied = tuple(tokens) in seen
-        faults[record] = Faults(copied, repeated_trigrams(tokens) > 0, has_bad_ending(tokens))
+        ends_badly = scorer.english and has_bad_ending(tokens)
+        faults[key] = Faults(tuple(tokens) in seen, repeated_trigrams(tokens) > 0, ends_badly)
     return faults
 
 

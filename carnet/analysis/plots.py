@@ -2,6 +2,7 @@
 
 import io
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,10 @@ from carnet.metrics.headings import HEADINGS
 from carnet.storage.output_kinds import PLOT_TITLE
 
 CURVE_POINTS = 300  # of the loss; each is the mean of its batches
+SCORE_CURVES = ("Accuracy", "bleu4", "cider")
 LOG_RANGE = 4  # values that span this factor, as doublings do, get a logarithmic axis
 _COLOURS = ["#2563eb", "#d97706", "#059669", "#dc2626", "#7c3aed", "#0891b2", "#64748b"]
+_DOTS: dict[str, Any] = {"color": _COLOURS[0], "marker": "o", "markersize": 3}
 _styled = matplotlib.rc_context(
     {
         "text.parse_math": False,  # a $ in a setting is text
@@ -42,21 +45,25 @@ _styled = matplotlib.rc_context(
 
 @_styled
 def learning_curves(run: FinishedRun) -> bytes:
-    """SVG of the training loss and the validation scores, with the best epoch marked."""
-    batches = _read_table(run.folder / "train_results.csv", ["Epoch", "Batch", "Loss"])
-    epochs = _read_table(
-        run.folder / "validation_results.csv", ["Epoch", "Accuracy", "bleu4", "cider"]
-    )
+    """SVG of the losses and the validation scores, with the best epoch marked."""
+    batches = _read_table(run.run.training_table, ["Epoch", "Batch", "Loss"])
+    validations = _read_table(run.run.validation_table, ["Epoch", *SCORE_CURVES], ["loss"])
     batches["Epoch"] += batches["Batch"] / batches["Batch"].max() - 1
     smooth = batches.groupby(batches.index // (len(batches) // CURVE_POINTS + 1)).mean()
 
     figure = Figure((12, 2.5))
     loss, *others = panels = figure.subplots(1, 4, sharex=True)
-    loss.plot(smooth["Epoch"], smooth["Loss"], color=_COLOURS[1], linewidth=1.2)
-    loss.set_title("Training loss")
-    for axes, column in zip(others, epochs.columns[1:], strict=True):
-        axes.plot(epochs["Epoch"], (100 * epochs[column]).round(2), marker="o", markersize=3)
+    loss.plot(smooth["Epoch"], smooth["Loss"], color=_COLOURS[1], linewidth=1.2, label="Training")
+    if validations["loss"].notna().any():
+        loss.plot(validations["Epoch"], validations["loss"], **_DOTS, label="Validation")
+    loss.set_title("Loss")
+    loss.legend()
+    for axes, column in zip(others, SCORE_CURVES, strict=True):
+        axes.plot(validations["Epoch"], (100 * validations[column]).round(2), **_DOTS)
         axes.set_title(f"Validation {HEADINGS[column.lower()]}")
+        if validations[column].isna().all():
+            axes.text(0.5, 0.5, "Not measured", ha="center", transform=axes.transAxes)
+            axes.set_yticks([])
     for axes in panels:
         axes.axvline(run.best_epoch, color="#64748b", linestyle=":")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -115,8 +122,9 @@ def _keys_of_series(columns: dict[str, list[Any]]) -> list[str]:
     return chosen
 
 
-def _read_table(path: Path, columns: list[str]) -> pd.DataFrame:
+def _read_table(path: Path, columns: list[str], optional: Sequence[str] = ()) -> pd.DataFrame:
     try:
-        return pd.read_csv(io.StringIO(read_text(path)), usecols=columns, dtype=float)[columns]
-    except ValueError as error:
+        table = pd.read_csv(io.StringIO(read_text(path)), dtype=float)
+        return table[columns].join(table.reindex(columns=list(optional)))
+    except (ValueError, KeyError) as error:
         raise CarnetError(f"{path} is damaged: {error}") from error

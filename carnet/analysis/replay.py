@@ -6,12 +6,11 @@ from dataclasses import replace
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from carnet.data.batches import SEARCH_BATCH, plain_batch
+from carnet.data.batches import SEARCH_BATCH
 from carnet.data.records import Record
 from carnet.inference.caption import Caption
 from carnet.inference.captioner import Captioner
-from carnet.inference.evaluation import Evaluation, examples
-from carnet.models.decoders.ensemble import Ensemble
+from carnet.inference.evaluation import Evaluation, examples, readable
 from carnet.models.kernels import fixed_weights
 from carnet.search.generation import Generator
 from carnet.types import Hypotheses, Hypothesis, Memory
@@ -21,8 +20,12 @@ class Replay(Generator):
     """Feeds the decoder each image's caption. Searching again may find another one."""
 
     def __init__(self, captioner: Captioner, texts: Sequence[str]) -> None:
-        self.decoder = Ensemble([model.decoder for model in captioner.models])
-        self.settings = replace(captioner.settings, rerank=0)
+        super().__init__(
+            [model.decoder for model in captioner.models],
+            replace(captioner.settings, rerank=0),
+            captioner.tokenizer,
+            captioner.checkpoints[0].frequencies,
+        )
         self.captions = [captioner.tokenizer.encode(text)[:-1] for text in texts]
 
     def __call__(self, memories: Sequence[Memory], with_attention: bool = False) -> Hypotheses:
@@ -50,6 +53,7 @@ def replayed(evaluation: Evaluation, texts: Mapping[Record, str]) -> Iterator[Ca
     sources = evaluation.sources(records)
     for start in range(0, len(records), SEARCH_BATCH):
         batch = records[start : start + SEARCH_BATCH]
-        images = [plain_batch(batch, [*range(len(batch))], source).images for source in sources]
-        replay = Replay(captioner, [texts[record] for record in batch])
-        yield from examples(captioner, replay, images, batch, evaluation.outside)
+        found, images = readable(batch, sources)
+        replay = Replay(captioner, [texts[record] for record in found])
+        captions = examples(captioner, replay, images, found, evaluation.outside) if found else []
+        yield from map(dict(zip(found, captions, strict=True)).get, batch)

@@ -2,9 +2,13 @@
 
 import random
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from carnet.cli.launch import output_folder
+from carnet.data.records import SPLITS, Problem
+from carnet.errors import CarnetError
 from carnet.files import write_json
 from carnet.settings.base import Plain, Settings
 from carnet.settings.data import DataSettings
@@ -24,25 +28,37 @@ class CheckSettings(Settings):
 
 def run(config: Plain) -> None:
     settings = CheckSettings.parse(config)
-    from carnet.data.corpus import load_corpus
+    from carnet.data.corpus import Corpus, draw_splits
+    from carnet.data.listing import NoUsableImage, list_images
     from carnet.data.text_statistics import text_statistics
     from carnet.figures.drawing import contact_sheet, save_figure
 
-    outputs = Outputs()
+    captions = settings.data.source.get("captions")
+    outputs = Outputs(map(str, captions if isinstance(captions, list) else [captions]))
     output = outputs.claim(settings.output, CHECK)
     samples = outputs.claim(output_folder() / "samples.png", FIGURE)
-    corpus = load_corpus(settings.data)
+    problems: list[Problem] = []
+    try:
+        listing = list_images(settings.data)
+        problems = listing.problems
+        corpus = Corpus(listing, draw_splits(listing, {}))
+        summary = corpus.counts() | text_statistics(corpus, settings.data)
+    except CarnetError as error:
+        if output:
+            problems = error.problems if isinstance(error, NoUsableImage) else problems
+            write_json(output, _failure(error, problems))
+        raise
     outputs.protect(corpus.files)
-    summary = corpus.counts() | text_statistics(corpus, settings.data)
-    for problem in corpus.problems:
+    if warning := corpus.leak_warning():
+        print(warning)
+    for problem in (*corpus.overlaps, *listing.problems):
         print(problem)
     for name, value in summary.items():
         parts = value.items() if isinstance(value, dict) else [("", value)]
         shown = ", ".join(f"{key} {round(number, 4):,}".strip() for key, number in parts)
         print(f"{name.replace('_', ' ').capitalize():<20}{shown}")
     if output:
-        problems = [asdict(each) | {"file": str(each.file)} for each in corpus.problems]
-        write_json(output, summary | {"problems": problems})
+        write_json(output, summary | {"problems": _rows(corpus.problems)})
 
     records = [record for split in corpus.splits.values() for record in split]
     sample = random.Random(settings.seed).sample(records, min(SHEET_IMAGES, len(records)))
@@ -50,3 +66,19 @@ def run(config: Plain) -> None:
     save_figure(sheet, samples)
     print(f"Saved samples.png in {output_folder()}", file=sys.stderr)
     corpus.require_usable(settings.data.max_bad_fraction)
+
+
+def _rows(problems: Sequence[Problem]) -> list[dict[str, Any]]:
+    return [asdict(each) | {"file": str(each.file)} for each in problems]
+
+
+def _failure(error: CarnetError, problems: Sequence[Problem]) -> dict[str, Any]:
+    """The result for a data set that cannot be used at all."""
+    return {
+        "error": str(error),
+        "images": 0,
+        "captions": 0,
+        "splits": dict.fromkeys(SPLITS, 0),
+        "captions_left_out": sum(each.captions_lost for each in problems),
+        "problems": _rows(problems),
+    }

@@ -37,6 +37,7 @@ def run(config: Plain) -> None:
     from carnet.analysis.finished import find_runs
     from carnet.analysis.formats import FORMATS, as_markdown
     from carnet.analysis.plots import save_sweep_plot
+    from carnet.cli.defaults import default_settings
 
     names = settings.runs if isinstance(settings.runs, list) else [settings.runs]
     runs = find_runs([Path(str(name)) for name in names], settings.split)
@@ -49,7 +50,7 @@ def run(config: Plain) -> None:
         key: getattr(settings, key)
         for key in ("baseline", "score", "confidence", "resamples", "seed")
     }
-    comparison = compare(runs, moved=settings.data, **options)
+    comparison = compare(runs, moved=settings.data, defaults=default_settings, **options)
     if settings.x is not None:
         require_choice("x", settings.x, comparison.keys)
     print(as_markdown(comparison), end="")

@@ -1,44 +1,71 @@
 """A data set, checked and split. `carnet check` and training both start here."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import regex
-
-from carnet.data.demo import read_demo
-from carnet.data.download import download
-from carnet.data.inspection import inspect_images
-from carnet.data.readers import read_annotations
+from carnet.data.copies import shared_labels
+from carnet.data.image_lists import ImageLists
+from carnet.data.leaks import divided_groups, find_leaks
+from carnet.data.listing import ImageId, Listing, describe_problems, list_images
+from carnet.data.listing import region_key as region_key
 from carnet.data.records import SPLITS, Problem, Record
-from carnet.data.splits import assign_splits, fingerprint
+from carnet.data.splits import assign_splits, by_id, fingerprint
 from carnet.errors import require
-from carnet.settings.component import require_known_keys
 from carnet.settings.data import DataSettings
-from carnet.settings.values import Count, check_value
-from carnet.text import ptb
 from carnet.text.sentences import split_sentences
 
-MAX_CAPTION_CHARACTERS = 10_000
-PROBLEMS_SHOWN = 20
-_UNSPACED = regex.compile(
-    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{7}"
-)
+PROBLEMS_SHOWN, LEAKS_SHOWN = 20, 10
 
 
 @dataclass
 class Corpus:
-    name: str
-    splits: dict[str, list[Record]]
-    digests: dict[int | str, str]  # of each image's content, by id
-    problems: list[Problem]
-    images_left_out: int
+    listing: Listing
+    split_of: Mapping[ImageId, str]  # the listed images that are used
+    earlier: ImageLists = field(default_factory=ImageLists)  # of the model that a run starts from
+    missing: Mapping[str, int] = field(default_factory=dict)  # by split: gone since the run began
+    began_as: Mapping[str, str] = field(default_factory=dict)  # fingerprints from before they went
+
+    @property
+    def name(self) -> str:
+        return self.listing.data.name
+
+    @property
+    def digests(self) -> dict[ImageId, str]:
+        return self.listing.digests
+
+    @cached_property
+    def splits(self) -> dict[str, list[Record]]:
+        """The records of each split, in order of id."""
+        splits: dict[str, list[Record]] = {split: [] for split in SPLITS}
+        used = [record for record in self.listing.records if record.image_id in self.split_of]
+        for first, *copies in _identical_files(used, self.listing):
+            captions = first.captions + tuple(text for copy in copies for text in copy.captions)
+            if self.listing.data.join_captions:
+                captions = (_joined(captions, self.listing.data.tokenizer),)
+            split = self.split_of[first.image_id]
+            splits[split].append(replace(first, captions=captions, split=split))
+        return splits
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
-        return fingerprint(self.splits, self.digests)
+        return fingerprint(self.splits, self.digests) | dict(self.began_as)
+
+    @cached_property
+    def leaks(self) -> dict[str, list[Problem]]:
+        return find_leaks(self.splits, self.listing.pictures, self.earlier.splits_of(self.listing))
+
+    @property
+    def overlaps(self) -> list[Problem]:
+        """The pictures and groups that lie in two splits."""
+        return [leak for own in self.leaks.values() for leak in own] + divided_groups(self.splits)
+
+    @property
+    def problems(self) -> list[Problem]:
+        return self.listing.problems + self.overlaps
 
     @property
     def training_captions(self) -> list[str]:
@@ -47,8 +74,24 @@ class Corpus:
     @property
     def files(self) -> set[Path]:
         """The caption files and pictures that it was read from."""
-        records = [record for split in self.splits.values() for record in split]
-        return {path for record in records for path in (record.source, record.path)}
+        records, problems = self.listing.records, self.listing.problems
+        captions = {record.source for record in records} | {problem.file for problem in problems}
+        return captions | {record.path for record in records}
+
+    def without(self, gone: Collection[Record]) -> Self:
+        """The same splits, less images that can no longer be read."""
+        if not gone:
+            return self
+        ids = {record.image_id for record in gone}
+        for first, *copies in _identical_files(self.listing.records, self.listing):
+            ids.update(copy.image_id for copy in copies if first.image_id in ids)
+        lost = [record.split for record in gone]
+        return replace(
+            self,
+            split_of={image: split for image, split in self.split_of.items() if image not in ids},
+            missing={split: self.missing.get(split, 0) + lost.count(split) for split in SPLITS},
+            began_as=self.fingerprint,
+        )
 
     def counts(self) -> dict[str, Any]:
         records = [record for split in self.splits.values() for record in split]
@@ -56,9 +99,38 @@ class Corpus:
             "images": len(records),
             "captions": sum(len(record.captions) for record in records),
             "splits": {name: len(split) for name, split in self.splits.items()},
-            "captions_left_out": sum(problem.captions_lost for problem in self.problems),
-            "images_left_out": self.images_left_out,
+            "leaks": {name: len(leaks) for name, leaks in self.leaks.items()},
+            "copies_merged": len(self.split_of) - len(records),
+            "captions_left_out": sum(problem.captions_lost for problem in self.listing.problems),
+            "images_left_out": self.listing.images_left_out,
+            "images_missing": sum(self.missing.values()),
         }
+
+    def leak_warning(self) -> str | None:
+        parts = [
+            f"{len(leaks):,} of the {len(self.splits[split]):,} {split} images"
+            for split, leaks in self.leaks.items()
+            if leaks
+        ]
+        fault = "leak from another split, which flatters the scores"
+        return f"Warning: {' and '.join(parts)} {fault}." if parts else None
+
+    def missing_warning(self) -> str | None:
+        parts = [f"{count:,} in {split}" for split, count in self.missing.items() if count]
+        fault = "images have gone missing since the run began, and are left out"
+        return f"Warning: {fault}: {', '.join(parts)}." if parts else None
+
+    def remarks(self) -> list[str]:
+        """What a user should read before the scores. Leaks come first, and crowd nothing out."""
+        merged = self.counts()["copies_merged"]
+        lines = [
+            self.leak_warning(),
+            *describe_problems(self.overlaps, LEAKS_SHOWN),
+            *describe_problems(self.listing.problems, PROBLEMS_SHOWN),
+            merged and f"{merged:,} files are identical to another, which takes their captions.",
+            self.missing_warning(),
+        ]
+        return list(filter(None, lines))
 
     def require_usable(self, max_bad_fraction: float) -> None:
         counts = self.counts()
@@ -74,113 +146,40 @@ class Corpus:
 
 def load_corpus(data: DataSettings, outside: Container[str] | None = None) -> Corpus:
     """The usable part of a data set. With `outside` region features, no image is needed."""
-    check_value("data.download", data.source.get("download"), bool | None)
-    problems = download(data.source, data.encoding) if data.source.get("download") else []
-    source = data.source.without("download")
-    if source.name == "demo":
-        require_known_keys("data", [k for k, v in source.arguments.items() if v], ["scenes"])
-        check_value("data.scenes", source.get("scenes"), Count)
-        annotations = read_demo(source.get("scenes"), data.paragraphs)
-    else:
-        annotations = read_annotations(source, data.encoding, data.conventions)
-    problems += annotations.problems
-    listed = [_usable_captions(record, problems) for record in annotations.records]
-    listed = [record for record in listed if record.captions]
-    if data.tokenizer == "words":
-        _require_spaces(listed)
-
-    records, digests = [], {}
-    for record, (digest, error) in zip(listed, _identify(listed, outside), strict=True):
-        if digest is None:
-            problems.append(Problem(record.source, record.line, str(error), len(record.captions)))
-        else:
-            digests[record.image_id] = digest
-            records.append(record)
-    require(records, "\n".join(["No image can be used.", *_describe_problems(problems, 5)]))
-
-    if data.join_captions:
-        records = [replace(record, captions=(_joined(record.captions),)) for record in records]
-    identities = [digests[record.image_id] for record in records]
-    splits = assign_splits(records, identities, data.splits, data.split_seed)
-    problems += _copies_across_splits(splits, digests)
-    left_out = len(annotations.records) - len(records)
-    return Corpus(data.name, splits, digests, problems, left_out)
+    listing = list_images(data, outside)
+    return Corpus(listing, draw_splits(listing, {}))
 
 
-def load_usable_corpus(
-    data: DataSettings, outside: Container[str] | None, say: Callable[[str], object]
-) -> Corpus:
-    """Says what was left out, and refuses a data set that loses too much."""
-    corpus = load_corpus(data, outside)
-    for line in _describe_problems(corpus.problems):
-        say(line)
-    corpus.require_usable(data.max_bad_fraction)
-    return corpus
+def draw_splits(listing: Listing, known: Mapping[ImageId, str]) -> dict[ImageId, str]:
+    """Each image's split: as stated, or as `known`, or else drawn with its copies and group."""
+    data, records = listing.data, listing.records
+    pictures = listing.pictures if data.conventions or data.merge_copies else listing.digests
+    labels = shared_labels([pictures[r.image_id] for r in records], [r.group for r in records])
+    label_of = {record.image_id: label for record, label in zip(records, labels, strict=True)}
+    copies = {each[0].image_id: each for each in _identical_files(records, listing)}
+    firsts = [each[0] for each in copies.values()]
+    units = [label_of[record.image_id] for record in firsts]
+    splits = assign_splits(firsts, units, data.splits, data.split_seed, known)
+    return {
+        copy.image_id: split
+        for split in SPLITS
+        for record in splits[split]
+        for copy in copies[record.image_id]
+    }
 
 
-def _describe_problems(problems: Sequence[Problem], most: int = PROBLEMS_SHOWN) -> list[str]:
-    lines = [str(problem) for problem in problems[:most]]
-    if len(problems) > most:
-        lines.append(f"... and {len(problems) - most} more. `carnet check` lists them all.")
-    return lines
+def _identical_files(records: Iterable[Record], listing: Listing) -> list[list[Record]]:
+    """Lists of records that are one image, in order of id. Published splits keep every id."""
+    merged = defaultdict(list)
+    for record in sorted(records, key=by_id):
+        merges = listing.data.merge_copies and record.split is None
+        key = listing.digests[record.image_id] if merges else record.image_id
+        merged[merges, key].append(record)
+    return list(merged.values())
 
 
-def _usable_captions(record: Record, problems: list[Problem]) -> Record:
-    usable = []
-    for caption in record.captions:
-        if len(caption) > MAX_CAPTION_CHARACTERS:
-            fault = f"is longer than {MAX_CAPTION_CHARACTERS:,} characters"
-        elif not ptb.without_brackets(ptb.tokenize(caption)):
-            fault = f"has no words: {caption!r}"
-        else:
-            usable.append(caption)
-            continue
-        message = f"a caption of {record.image_id} {fault}"
-        problems.append(Problem(record.source, record.line, message, captions_lost=1))
-    return (
-        record if len(usable) == len(record.captions) else replace(record, captions=tuple(usable))
-    )
-
-
-def _require_spaces(records: Sequence[Record]) -> None:
-    unspaced = [record for record in records if _UNSPACED.search(record.captions[0])]
-    if len(unspaced) > len(records) / 4:
-        fault = "these captions have no spaces between words. Add data.tokenizer=characters"
-        require(False, str(Problem(unspaced[0].source, unspaced[0].line, fault)))
-
-
-def _identify(
-    records: Sequence[Record], outside: Container[str] | None
-) -> list[tuple[str | None, str | None]]:
-    """Each image's digest, or else what is wrong with it."""
-    if outside is None:
-        found = zip(records, inspect_images([record.path for record in records]), strict=True)
-        return [(each.digest, f"{record.path}: {each.error}") for record, each in found]
-    keys = map(region_key, records)
-    return [(key, None) if key in outside else (None, f"no features for {key}") for key in keys]
-
-
-def region_key(record: Record) -> str:
-    """An image's name in outside region files."""
-    return str(record.image_id).removesuffix(record.path.suffix)
-
-
-def _joined(captions: Sequence[str]) -> str:
+def _joined(captions: Sequence[str], tokenizer: str) -> str:
     sentences = [sentence for caption in captions for sentence in split_sentences(caption)]
+    if tokenizer == "subwords":  # it learns the text as it is written
+        return " ".join(sentence + "." * sentence[-1].isalnum() for sentence in sentences)
     return " ".join(sentence.rstrip(" .") + " ." for sentence in sentences)
-
-
-def _copies_across_splits(
-    splits: Mapping[str, Sequence[Record]], digests: Mapping[int | str, str]
-) -> list[Problem]:
-    first_seen: dict[str, Record] = {}
-    problems = []
-    for record in (record for split in SPLITS for record in splits[split]):
-        first = first_seen.setdefault(digests[record.image_id], record)
-        if first.split != record.split:
-            message = (
-                f"{record.path.name} in {record.split} is the same picture as "
-                f"{first.path.name} in {first.split}, which flatters the scores"
-            )
-            problems.append(Problem(record.source, record.line, message))
-    return problems

@@ -1,6 +1,5 @@
 """Checking that image files decode, and naming each by its content."""
 
-import hashlib
 import json
 import os
 import re
@@ -13,50 +12,41 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from carnet.data.images import open_image, quiet_pillow
+from carnet.data.copies import DECODED_SIDE, HASH_BYTES, perceptual_hash
+from carnet.data.images import DIGEST_LENGTH, open_with_digest, quiet_pillow
+from carnet.data.picture_files import picture_stamp
 from carnet.errors import CarnetError
 from carnet.files import atomic_write, cache_root, read_json
 
-DIGEST_LENGTH = 32
 DIGEST = re.compile(f"[0-9a-f]{{{DIGEST_LENGTH}}}")
+PERCEPTUAL = re.compile(f"[0-9a-f]{{{2 * HASH_BYTES}}}")
 MEMO_FILES = 256
 QUEUE_LENGTH = 512  # images handed to the threads at a time
 
 
 @dataclass(frozen=True, slots=True)
 class Inspection:
-    """Exactly one of the two is set."""
+    """Either `digest` or `error` is set."""
 
     digest: str | None  # the start of the SHA-256 of the file's bytes
     error: str | None  # why the file cannot be used, without its path
+    perceptual: bytes = b""  # a hash that copies nearly share
 
 
 def inspect_images(paths: Sequence[Path]) -> list[Inspection]:
     """One result per path. A good file is decoded once, until its size or times change."""
     memo = _Memo()
-    stamps = {path: _stamp(path) for path in paths}  # taken first: a later change must not match
-    results = {
-        path: Inspection(digest, None)
-        for path, stamp in stamps.items()
-        if (digest := memo.recall(path, stamp))
-    }
-    pending = [path for path in stamps if path not in results]
+    stamps = {path: picture_stamp(path) for path in paths}  # first: a later change must not match
+    results = {path: found for path, stamp in stamps.items() if (found := memo.recall(path, stamp))}
+    pending = sorted(stamps.keys() - results.keys(), key=str)  # the order of an archive's members
     try:
         for path, result in zip(pending, _inspect_in_threads(pending), strict=True):
             results[path] = result
             if result.digest:
-                memo.remember(path, stamps[path], result.digest)
+                memo.remember(path, stamps[path], result)
     finally:
         memo.save()  # an interrupted check keeps its progress
     return [results[path] for path in paths]
-
-
-def _stamp(path: Path) -> str:
-    try:
-        status = path.stat()
-    except (OSError, ValueError):
-        return "unknown"
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def _inspect_in_threads(paths: list[Path]) -> Iterator[Inspection]:
@@ -73,16 +63,14 @@ def _inspect_in_threads(paths: list[Path]) -> Iterator[Inspection]:
 
 def _inspect(path: Path) -> Inspection:
     try:
-        open_image(path, at_least=1)
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-    except (CarnetError, OSError) as error:
+        picture, digest = open_with_digest(path, DECODED_SIDE, aligned=True)
+    except CarnetError as error:
         return Inspection(None, str(error).removeprefix(f"{path}: ").removesuffix("."))
-    return Inspection(digest[:DIGEST_LENGTH], None)
+    return Inspection(digest, None, perceptual_hash(picture))
 
 
 class _Memo:
-    """Absolute path to [stamp, digest], in JSON files. One folder's images share a file.
+    """Absolute path to [stamp, digest, perceptual hash], in a JSON file for each folder.
 
     It only saves time, so a file that is damaged, cannot be written, or is replaced by another
     run's does no harm.
@@ -93,18 +81,19 @@ class _Memo:
         self.known: dict[str, dict[str, object]] = {}
         self.learnt: dict[str, dict[str, object]] = {}
 
-    def recall(self, path: Path, stamp: str) -> str | None:
+    def recall(self, path: Path, stamp: str) -> Inspection | None:
         name, key = self._place(path)
         if name not in self.known:
             self.known[name] = self._load(name)
         match self.known[name].get(key):
-            case [known, str(digest)] if known == stamp and DIGEST.fullmatch(digest):
-                return digest
+            case [known, str(digest), str(perceptual)] if known == stamp:
+                if DIGEST.fullmatch(digest) and PERCEPTUAL.fullmatch(perceptual):
+                    return Inspection(digest, None, bytes.fromhex(perceptual))
         return None
 
-    def remember(self, path: Path, stamp: str, digest: str) -> None:
+    def remember(self, path: Path, stamp: str, found: Inspection) -> None:
         name, key = self._place(path)
-        self.learnt.setdefault(name, {})[key] = [stamp, digest]
+        self.learnt.setdefault(name, {})[key] = [stamp, found.digest, found.perceptual.hex()]
 
     def save(self) -> None:
         for name, entries in self.learnt.items():

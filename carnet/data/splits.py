@@ -5,53 +5,62 @@ import json
 import math
 import random
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from carnet.data.records import SPLITS, Record
 from carnet.errors import require
 
-Copies = list[Record]  # the images that have one content
+Unit = list[Record]  # images that share a split: the copies of a picture, or a group
 FINGERPRINT_LENGTH = 12
 
 
 def assign_splits(
-    records: Sequence[Record], identities: Sequence[str], fractions: Sequence[float], seed: int
+    records: Sequence[Record],
+    identities: Sequence[Hashable],
+    fractions: Sequence[float],
+    seed: int,
+    known: Mapping[int | str, str] | None = None,
 ) -> dict[str, list[Record]]:
-    """The records of each split, in order of id. `identities[i]` is a digest of image i.
+    """The records of each split, in order of id. Images with equal `identities` are one unit.
 
-    A record that states its split keeps it. The others follow a copy that states one, or else are
-    divided among the splits that no record states, or else go to train. If that leaves val
-    empty, it is drawn from train.
+    A record that states its split keeps it. The others follow one in their unit that states a
+    split or has a `known` one, or else are divided among the splits that no record states, or else
+    go to train. If that leaves val empty, it is drawn from train.
     """
-    shares = _shares(fractions)
-    by_content: dict[str, Copies] = defaultdict(list)
+    shares, known = _shares(fractions), known or {}
+    by_identity: dict[Hashable, Unit] = defaultdict(list)
     for record, identity in zip(records, identities, strict=True):
-        by_content[identity].append(record)
+        by_identity[identity].append(record)
 
-    groups: dict[str, list[Copies]] = {split: [] for split in SPLITS}
+    units: dict[str, list[Unit]] = {split: [] for split in SPLITS}
     unplaced = []
-    for copies in by_content.values():
-        stated = [split for split in SPLITS if any(record.split == split for record in copies)]
+    for unit in by_identity.values():
+        stated = [split for split in SPLITS if any(record.split == split for record in unit)]
         for split in stated:
-            groups[split].append([r for r in copies if (r.split or stated[0]) == split])
+            units[split].append([r for r in unit if (r.split or stated[0]) == split])
         if not stated:
-            unplaced.append(copies)
+            unplaced.append(unit)
 
-    vacant = {split: shares[split] for split in SPLITS if shares[split] and not groups[split]}
-    for split, drawn in _draw(unplaced, vacant or {"train": 1}, seed).items():
-        groups[split] += drawn
-    if shares["val"] and not groups["val"]:
-        groups |= _draw(groups["train"], {split: shares[split] for split in SPLITS[:2]}, seed)
+    vacant = {split: shares[split] for split in SPLITS if shares[split] and not units[split]}
+    for split, drawn in _draw(unplaced, vacant or {"train": 1}, seed, known).items():
+        units[split] += drawn
+    # What is known gives way if train or val would be left without an image.
+    pool, two_shares = units["train"], {split: shares[split] for split in SPLITS[:2]}
+    for kept in ({image: s for image, s in known.items() if s != "test"}, {}):
+        if shares["val"] and pool and not (units["train"] and units["val"]):
+            units |= _draw(pool, two_shares, seed, kept)
 
+    advice = "Check data.splits and the data's own."
+    if known:
+        advice = "An image that the model held out stays so, unless the data states its split."
+    require(units["train"], f"No image is in the train split. {advice}")
     require(
-        groups["train"], "No image is in the train split. Check data.splits and the data's own."
+        units["val"] or not shares["val"],
+        "Train and val need a different image each, and copies or a group count as one.",
     )
-    require(groups["val"] or not shares["val"], "Train and val need a different image each.")
     return {
-        split: sorted(
-            (replace(r, split=split) for copies in groups[split] for r in copies), key=_id
-        )
+        split: sorted((replace(r, split=split) for unit in units[split] for r in unit), key=by_id)
         for split in SPLITS
     }
 
@@ -65,7 +74,9 @@ def fingerprint(
         return record.image_id, identities_by_id[record.image_id], sorted(record.captions)
 
     return {
-        split: _hash([content(record) for record in sorted(records, key=_id)])[:FINGERPRINT_LENGTH]
+        split: _hash([content(record) for record in sorted(records, key=by_id)])[
+            :FINGERPRINT_LENGTH
+        ]
         for split, records in splits.items()
     }
 
@@ -84,27 +95,36 @@ def _shares(fractions: Sequence[float]) -> dict[str, float]:
     return dict(zip(SPLITS, shares, strict=True))
 
 
-def _draw(groups: list[Copies], shares: Mapping[str, float], seed: int) -> dict[str, list[Copies]]:
-    """Deal out whole groups, in an order that depends only on the seed and their ids."""
-    room = _quotas(sum(map(len, groups)), shares)
-    drawn: dict[str, list[Copies]] = {split: [] for split in shares}
-    tickets = {_hash([seed, min(map(_id, copies))]): copies for copies in groups}
-    # Copies go first, so that single images can fill each split exactly.
+def _draw(
+    units: list[Unit], shares: Mapping[str, float], seed: int, known: Mapping[int | str, str]
+) -> dict[str, list[Unit]]:
+    """Deal out whole units, in an order that depends only on the seed and their ids."""
+    room = _quotas(sum(map(len, units)), shares)
+    drawn: dict[str, list[Unit]] = {split: [] for split in shares}
+    tickets = {}
+    for unit in units:
+        if earlier := [known[record.image_id] for record in unit if record.image_id in known]:
+            drawn.setdefault(split := min(earlier, key=SPLITS.index), []).append(unit)
+            if split in room:
+                room[split] -= len(unit)
+        else:
+            tickets[_hash([seed, min(map(by_id, unit))])] = unit
+    # Large units go first, so that single images can fill each split exactly.
     order = sorted(tickets, key=lambda ticket: (-len(tickets[ticket]), ticket))
     for dealt, ticket in enumerate(order):
-        copies = tickets[ticket]
+        unit = tickets[ticket]
         empty = [split for split in shares if shares[split] and not drawn[split]]
-        fitting = [split for split in shares if room[split] >= len(copies)]
+        fitting = [split for split in shares if room[split] >= len(unit)]
         if len(empty) >= len(order) - dealt:
             split = empty[0]
         elif not fitting:
             split = max(room, key=room.__getitem__)
-        elif len(copies) > 1:
+        elif len(unit) > 1:
             [split] = random.Random(ticket).choices(fitting, [room[each] for each in fitting])
         else:
             split = fitting[0]
-        drawn[split].append(copies)
-        room[split] -= len(copies)
+        drawn[split].append(unit)
+        room[split] -= len(unit)
     return drawn
 
 
@@ -119,7 +139,7 @@ def _quotas(total: int, shares: Mapping[str, float]) -> dict[str, int]:
     return quotas
 
 
-def _id(record: Record) -> tuple[bool, int | str]:
+def by_id(record: Record) -> tuple[bool, int | str]:
     """Sorts a mixture of numbers and names."""
     return isinstance(record.image_id, str), record.image_id
 

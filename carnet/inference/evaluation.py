@@ -4,8 +4,8 @@ import random
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Any, Literal, Self
 
 import numpy as np
 from PIL import Image
@@ -14,10 +14,11 @@ from tqdm import tqdm
 
 from carnet import __version__
 from carnet.data.batches import SEARCH_BATCH, plain_batch, split_into_batches
-from carnet.data.corpus import Corpus, load_usable_corpus
+from carnet.data.corpus import Corpus
 from carnet.data.demo import object_word_accuracy
 from carnet.data.features.region_files import RegionFiles, open_outside_features
-from carnet.data.features.sources import ImageSources, OutsideSource, Source
+from carnet.data.features.sources import ImageSources, LostImage, OutsideSource, Source
+from carnet.data.picture_files import picture_exists
 from carnet.data.records import Record
 from carnet.errors import require
 from carnet.inference.caption import Caption
@@ -26,6 +27,7 @@ from carnet.metrics.scoring import Scorer
 from carnet.search.generation import Generator
 from carnet.settings.data import DataSettings
 from carnet.settings.model import FeaturePaths
+from carnet.storage.seen import UNKNOWN, Trained, other_corpus, own_corpus, trained_on
 from carnet.types import Features
 
 LOOKING_MARGIN = 1.1  # own images must beat shuffled ones by this factor
@@ -45,30 +47,44 @@ class Evaluation:
         data: DataSettings,
         features: FeaturePaths,
         search: Mapping[str, Any],
+        splits: Literal["stored", "kept", "redrawn"] = "stored",
     ) -> Self:
-        trained = captioner.checkpoints[0].settings
-        data = replace(data, tokenizer=trained.data.tokenizer)
-        outside = open_outside_features(features.applied_to(trained.encoder))
-        corpus = load_usable_corpus(data, outside, partial(print, file=sys.stderr))
+        """`splits` are the run's own, or the data's with known images kept in theirs, or not."""
+        first, say = captioner.checkpoints[0], partial(print, file=sys.stderr)
+        data = replace(data, tokenizer=first.settings.data.tokenizer)
+        outside = open_outside_features(features.applied_to(first.settings.encoder))
+        require(outside or not features.root, "encoder.root is for outside region features.")
+        if splits == "stored":
+            corpus = own_corpus(first, data, outside, say)
+        else:
+            corpus = other_corpus(first, data, outside, say, redraw=splits == "redrawn")
         return cls(captioner, corpus, outside, search)
 
     def is_unchanged(self, split: str) -> bool:
         """Whether the split is the one that the checkpoint was trained beside."""
         return self.corpus.fingerprint[split] == self.captioner.checkpoints[0].fingerprint[split]
 
+    def leave_out_deleted(self) -> None:
+        records = (record for split in self.corpus.splits.values() for record in split)
+        if not self.outside:
+            self.corpus = self.corpus.without([r for r in records if not picture_exists(r.path)])
+
     def captions(self, split: str) -> list[str]:
+        """One for each of the split's images. Any that can no longer be read leaves the corpus."""
         records = self.corpus.splits[split]
         require(records, f"The {split} split has no images.")
         sources = self.sources(records)
         generator = self.captioner.generator(**self.search)
-        captions: list[str] = []
+        captions: dict[Record, str] = {}
         with tqdm(total=len(records), desc=f"Captioning {split}", delay=2, leave=False) as bar:
             for indices in split_into_batches(np.arange(len(records)), SEARCH_BATCH):
-                images = [plain_batch(records, indices, source).images for source in sources]
-                found = self.captioner.generate(generator, images)
-                captions += [self.captioner.text(each.tokens) for each in found]
-                bar.update(len(found))
-        return captions
+                batch, images = readable([records[index] for index in indices], sources)
+                found = self.captioner.generate(generator, images) if batch else []
+                texts = [self.captioner.text(each.tokens) for each in found]
+                captions.update(zip(batch, texts, strict=True))
+                bar.update(len(indices))
+        self.corpus = self.corpus.without([each for each in records if each not in captions])
+        return list(captions.values())
 
     def predictions(self, split: str, captions: Sequence[str]) -> list[dict[str, Any]]:
         """In COCO's results format."""
@@ -92,34 +108,69 @@ class Evaluation:
         return scores
 
     def scorer(self, records: Sequence[Record]) -> Scorer:
-        tokenizer = self.captioner.checkpoints[0].settings.data.tokenizer
-        return Scorer([record.captions for record in records], tokenizer)
+        return Scorer([record.captions for record in records], self.captioner.tokenizer.scoring)
 
-    def protocol(self) -> dict[str, Any]:
+    def trained_on(self, split: str) -> int | None:
+        """How many of the split's images any of the models trained on. None is unknown."""
+        count = sum(r.image_id in self._trained.images for r in self.corpus.splits[split])
+        return count if count or self._trained.is_complete else None
+
+    def trained_on_warning(self, split: str) -> str | None:
+        count, total = self.trained_on(split), len(self.corpus.splits[split])
+        who = "a model of the ensemble" if len(self.captioner.models) > 1 else "the model"
+        if count is None:
+            return f"It is unknown whether {who} was trained on these {split} images: {UNKNOWN}."
+        known = f"{count:,}" if self._trained.is_complete else f"at least {count:,}"
+        warning = f"Warning: {who} was trained on {known} of these {total:,} {split} images."
+        return warning if count else None
+
+    @cached_property
+    def _trained(self) -> Trained:
+        return trained_on(self.captioner.checkpoints, self.corpus, self.outside)
+
+    def protocol(self, scored: Sequence[str] = ("val", "test")) -> dict[str, Any]:
         """What must be equal for scores to be comparable."""
         splits = self.corpus.splits
+        precisions = {each.backbone.precision() for each in self.captioner.models if each.backbone}
         return {
             "fingerprint": self.corpus.fingerprint,
-            "tokenizer": self.scorer(splits["val"] or splits["train"]).protocol,
+            "tokenizer": self.scorer(splits[scored[0]]).protocol,
             "references": {s: sum(len(r.captions) for r in splits[s]) for s in ("val", "test")},
             "search": asdict(self.captioner.settings.updated(self.search)),
+            "precision": "+".join(sorted(precisions)) or None,
+            "trained_on": {split: self.trained_on(split) for split in scored},
             "version": __version__,
         }
 
     def sources(self, records: Sequence[Record]) -> list[Source]:
-        sources: list[Source] = []
-        for model, checkpoint in zip(
-            self.captioner.models, self.captioner.checkpoints, strict=True
-        ):
-            require(
-                model.backbone or self.outside,
-                "In an ensemble, put the model on outside features first.",
-            )
-            own = ImageSources(
-                model.backbone, self.outside, self.corpus.digests, model.head.reads_regions
-            )
-            sources.append(own.direct() if checkpoint.tuned else own.cached(records))
-        return sources
+        pairs = zip(self._image_sources, self.captioner.checkpoints, strict=True)
+        return [own.direct() if model.tuned else own.cached(records) for own, model in pairs]
+
+    @cached_property
+    def _image_sources(self) -> list[ImageSources]:
+        models, digests = self.captioner.models, self.corpus.digests
+        require(
+            self.outside or all(model.backbone for model in models),
+            "In an ensemble, put the model on outside features first.",
+        )
+        lost: dict[int | str, str] = {}  # shared, so that a loss is told once
+        return [
+            ImageSources(model.backbone, self.outside, digests, model.head.reads_regions, lost)
+            for model in models
+        ]
+
+
+def readable(
+    records: list[Record], sources: Sequence[Source]
+) -> tuple[list[Record], list[Tensor | Features]]:
+    """The records whose images can still be read, and each model's input for them."""
+    while records:
+        try:
+            indices = [*range(len(records))]
+            return records, [plain_batch(records, indices, source).images for source in sources]
+        except LostImage:
+            records = [each for each in records if all(source.has(each) for source in sources)]
+    return [], []
 
 
 def examples(
@@ -134,7 +185,7 @@ def examples(
     blank = Image.new("RGB", (64, 8), "white")  # features alone, or a picture that has gone
     return [
         replace(caption, image=blank)
-        if not record.path.is_file()
+        if not picture_exists(record.path)
         else replace(caption, boxes=OutsideSource(outside).boxes(record))
         if outside
         else caption
