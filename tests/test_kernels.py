@@ -18,8 +18,8 @@ from carnet.models.kernels import (
     tanh,
     token_cross_entropy,
 )
-from carnet.models.kernels.convolution import fuse_convolutions
-from carnet.models.kernels.linear import onednn_dtype
+from carnet.models.kernels.convolution import can_fuse_convolutions, fuse_convolutions
+from carnet.models.kernels.onednn import onednn_dtype
 from carnet.models.lstm import LSTM
 
 
@@ -140,6 +140,7 @@ def test_lstm_is_torchs(layers):
 @pytest.mark.skipif(not onednn_dtype(torch.ones(1)), reason="needs oneDNN on x86")
 @pytest.mark.parametrize("name", ["test_resnet", "resnet18", "resnet26d", "seresnet18"])
 def test_fused_convolutions(name):
+    assert can_fuse_convolutions(torch.ones(1))
     network = timm.create_model(name, zero_init_last=False).eval().requires_grad_(False)
     for module in network.modules():
         if isinstance(module, nn.BatchNorm2d):

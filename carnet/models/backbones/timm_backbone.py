@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from carnet.errors import CarnetError, require
 from carnet.models.backbones.base import Backbone
 from carnet.models.backbones.timm_loading import load_timm, rebuild_timm
-from carnet.models.kernels.convolution import fuse_convolutions
-from carnet.models.kernels.linear import onednn_dtype
+from carnet.models.kernels.convolution import can_fuse_convolutions, fuse_convolutions
 from carnet.settings.values import Few, Pixels
 from carnet.types import Features, Preprocessing
 
@@ -110,7 +109,7 @@ class TimmBackbone(Backbone):
         return fuse_convolutions(_FeatureMaps(self.network, self.stages)).forward
 
     def extract(self, pixels: Tensor) -> Features:
-        if onednn_dtype(pixels) is torch.float32 and isinstance(self.network, ResNet | VGG):
+        if isinstance(self.network, ResNet | VGG) and can_fuse_convolutions(pixels):
             return self._as_features(self._fused(pixels))
         return self._as_features(_FeatureMaps(self.network, self.stages)(pixels))
 

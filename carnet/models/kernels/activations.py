@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
+from carnet.models.kernels.switch import is_accelerated
+
 
 def tanh(x: Tensor) -> Tensor:
-    if not (
-        x.is_cpu and x.dtype is torch.float32
-    ):  # in half precision the subtraction loses digits
+    # In half precision the subtraction would lose digits.
+    if not (is_accelerated() and x.is_cpu and x.dtype is torch.float32):
         return x.tanh()
     return (2 * x).sigmoid_().mul(2).sub_(1)

@@ -6,7 +6,10 @@ from torch import Tensor
 
 
 def causal_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """Each [C, heads, T, d]. At a caption's length, the CPU's fused kernel is the slower."""
+    """Each [C, heads, T, d]. The CPU gets the plain formula, whatever `accelerate` says.
+
+    Its fused kernel is the slower at a caption's length, and has no second derivative.
+    """
     if not query.is_cpu:
         return F.scaled_dot_product_attention(query, key, value, is_causal=True)
     length, width = query.shape[2:]

@@ -1,10 +1,13 @@
 """A frozen convolution with its BatchNorm, residual sum and ReLU, as one oneDNN call."""
 
 import operator
+from functools import cache
 
 import torch
 from torch import Tensor, fx, nn
 from torch.nn.utils import fuse_conv_bn_eval
+
+from carnet.models.kernels.onednn import onednn_dtype, works
 
 
 class _FusedConvolution(nn.Module):
@@ -25,6 +28,22 @@ class _FusedConvolution(nn.Module):
         return ops._convolution_pointwise_.binary(
             residual, x, self.weight, self.bias, *self.geometry, "add", 1.0, self.activation, [], ""
         )
+
+
+def can_fuse_convolutions(input: Tensor) -> bool:
+    return onednn_dtype(input) is torch.float32 and _has_operators()
+
+
+@cache
+def _has_operators() -> bool:
+    def trial() -> bool:
+        conv = nn.utils.skip_init(nn.Conv2d, 2, 2, 1, bias=False)  # it draws no random number
+        nn.init.ones_(conv.weight)
+        fused, ones = _FusedConvolution(conv, relu=True), torch.ones(1, 2, 2, 2)
+        ones = ones.contiguous(memory_format=torch.channels_last)
+        return torch.equal(fused(ones, fused(ones)), 4 * ones)
+
+    return works(trial)
 
 
 def fuse_convolutions(network: nn.Module) -> nn.Module:

@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor, nn
 
+from carnet.models.kernels.switch import is_accelerated
+
 _LEVELS = 2**16
 
 
 class Dropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
-        if not (self.training and input.is_cpu and 0 < self.p < 1):
+        if not (self.training and is_accelerated() and input.is_cpu and 0 < self.p < 1):
             return super().forward(input)
         size = input.numel()
         draws = torch.empty((size + 3) // 4, dtype=torch.int64).random_(-(2**63), None)

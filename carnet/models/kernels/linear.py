@@ -5,7 +5,6 @@ processors. And autograd forms a weight's gradient anew at every step of a loop,
 product after the loop does the same work several times faster. Other devices get `nn.Linear`.
 """
 
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,27 +13,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_DTYPES: set[torch.dtype] = set()
-if torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64"):
-    _DTYPES.add(torch.float32)
-    if torch.ops.mkldnn._is_mkldnn_bf16_supported():
-        _DTYPES.add(torch.bfloat16)
+from carnet.models.kernels.onednn import onednn_dtype, product, reordered
 
 _prepared: ContextVar[dict[tuple[object, ...], "_Prepared"] | None] = ContextVar(
     "prepared", default=None
 )
-
-
-def onednn_dtype(input: Tensor) -> torch.dtype | None:
-    """The type that oneDNN would compute in, or None where it is absent or switched off."""
-    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else input.dtype
-    return dtype if input.is_cpu and dtype in _DTYPES and torch.backends.mkldnn.enabled else None
-
-
-def has_fast_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 @contextmanager
@@ -60,7 +43,7 @@ class Linear(nn.Linear):
         rows = input.reshape(-1, self.in_features).to(dtype)
         ragged = input.dim() == 2  # tokens and beams vary in number; images x regions does not
         if torch.is_grad_enabled():
-            output = _Product.apply(rows, layer.anchor, layer, ragged)
+            output = _Product.apply(rows, self.weight, self.bias, layer.anchor, layer, ragged)
         else:
             output = layer.multiply(_rounded_up(rows) if ragged else rows, len(rows))
         return output if ragged else output.view(*input.shape[:-1], -1)
@@ -71,11 +54,6 @@ def swap_linear_layers(network: nn.Module) -> None:
     for module in network.modules():
         if type(module) is nn.Linear:
             module.__class__ = Linear
-
-
-def _product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
-    """rows @ matrix.T + bias"""
-    return torch.ops.mkldnn._linear_pointwise(rows, matrix, bias, "none", [], "")
 
 
 def _rounded_up(*parts: Tensor) -> Tensor:
@@ -99,7 +77,7 @@ class _Prepared:
         self.matrix, self.transposed = weight, weight.T
         self.repeated = repeated
         if repeated:
-            self.matrix = torch.ops.mkldnn._reorder_linear_weight(weight, 128)
+            self.matrix = reordered(weight)
         self.uses: list[tuple[Tensor, Tensor]] = []  # input, and gradient of the output
         self.anchor = None
         if torch.is_grad_enabled() and any(p.requires_grad for p in layer.parameters()):
@@ -107,7 +85,7 @@ class _Prepared:
 
     def multiply(self, rows: Tensor, count: int) -> Tensor:
         """The layer's output for the first `count` rows."""
-        return _first(_product(rows, self.matrix, self.bias), count)
+        return _first(product(rows, self.matrix, self.bias), count)
 
 
 def _first(rows: Tensor, count: int) -> Tensor:
@@ -119,42 +97,61 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, rows: Tensor, anchor: Tensor | None, layer: _Prepared, ragged: bool
+        ctx: Any,
+        rows: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        anchor: Tensor | None,
+        layer: _Prepared,
+        ragged: bool,
     ) -> Tensor:
         rounded = _rounded_up(rows) if ragged else rows
-        ctx.save_for_backward(rounded)
+        ctx.save_for_backward(rows, rounded, weight)
         ctx.layer, ctx.ragged = layer, ragged
         return layer.multiply(rounded, len(rows))
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, None, None]:
-        [rows], layer, count = ctx.saved_tensors, ctx.layer, len(grad)
-        grad = _rounded_up(grad) if ctx.ragged else grad
-        if ctx.needs_input_grad[1]:
-            layer.uses.append((rows[:count], grad[:count]) if layer.repeated else (rows, grad))
-        if not ctx.needs_input_grad[0]:
-            return None, None, None, None
-        return _first(_product(grad, layer.transposed), count), None, None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (rows, rounded, weight), layer, count = ctx.saved_tensors, ctx.layer, len(grad)
+        needs_rows, _, needs_bias, needs_anchor, *_ = ctx.needs_input_grad
+        if torch.is_grad_enabled():  # `create_graph=True`: this pass will be differentiated too
+            bias_grad = grad.sum(0) if needs_bias else None
+            return grad @ weight.to(grad.dtype), grad.T @ rows, bias_grad, None, None, None
+        grad, rounded = _rounded_up(grad) if ctx.ragged else grad, rounded.detach()
+        if needs_anchor:
+            layer.uses.append(
+                (rounded[:count], grad[:count]) if layer.repeated else (rounded, grad)
+            )
+        rows_grad = _first(product(grad, layer.transposed), count) if needs_rows else None
+        return rows_grad, None, None, torch.ones(()) if needs_anchor else None, None, None
 
 
 class _WeightGradient(torch.autograd.Function):
+    """Its output is the anchor, whose gradient counts the uses that this backward pass has met.
+
+    Any earlier ones were left by a pass that asked only for the gradient of an input.
+    """
+
     @staticmethod
     def forward(
         ctx: Any, weight: Tensor, bias: Tensor | None, uses: list[Any], repeated: bool
     ) -> Tensor:
         ctx.uses, ctx.repeated = uses, repeated
-        return weight.new_empty(())
+        return torch.zeros(())
 
     @staticmethod
-    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
+    def backward(ctx: Any, count: Tensor) -> tuple[Tensor | None, Tensor | None, None, None]:
+        uses = ctx.uses[len(ctx.uses) - int(count) :]
+        ctx.uses.clear()
+        if not uses:
+            return None, None, None, None
         rows, grad = (
             _rounded_up(*parts) if ctx.repeated else parts[0].contiguous()
-            for parts in zip(*ctx.uses, strict=True)
+            for parts in zip(*uses, strict=True)
         )
-        ctx.uses.clear()
         # oneDNN copies a transposed first factor, so the narrower one goes there.
         if rows.shape[1] < grad.shape[1]:
-            weight_grad = _product(rows.T, grad.T).T
+            weight_grad = product(rows.T, grad.T).T
         else:
-            weight_grad = _product(grad.T, rows.T)
+            weight_grad = product(grad.T, rows.T)
         return weight_grad, grad.sum(0) if ctx.needs_input_grad[1] else None, None, None

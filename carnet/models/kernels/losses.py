@@ -3,13 +3,18 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+
+from carnet.models.kernels.switch import is_accelerated
 
 
 def token_cross_entropy(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
     """`F.cross_entropy(logits, targets, reduction="none", label_smoothing=smoothing)`"""
-    wide_enough = torch.promote_types(logits.dtype, torch.float32)
-    return _CrossEntropy.apply(logits.to(wide_enough), targets[:, None], smoothing)
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    if not is_accelerated():
+        return F.cross_entropy(logits, targets, reduction="none", label_smoothing=smoothing)
+    return _CrossEntropy.apply(logits, targets[:, None], smoothing)
 
 
 class _CrossEntropy(torch.autograd.Function):
@@ -25,5 +30,8 @@ class _CrossEntropy(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         logits, targets = ctx.saved_tensors
         grad = grad[:, None]
-        result = logits.softmax(1).sub_(ctx.smoothing / logits.shape[1]).mul_(grad)
+        result = logits.softmax(1)
+        if torch.is_grad_enabled():  # `create_graph=True`: softmax keeps its output for that
+            result = result.clone()
+        result = result.sub_(ctx.smoothing / logits.shape[1]).mul_(grad)
         return result.scatter_add_(1, targets, grad * (ctx.smoothing - 1)), None, None
