@@ -140,7 +140,8 @@ def test_unspaced_text_is_scored_by_character(carnet, tmp_path):
 
 
 def test_case_is_ignored_as_each_language_does():
-    assert score(["EIN GROSSER HUND LÄUFT MIT EINEM BALL"], GERMAN[:1])["rouge_l"] == 1
+    assert score(["EIN GROẞER HUND LÄUFT MIT EINEM BALL"], GERMAN[:1])["rouge_l"] == 1
+    assert score(["Masse"], ["Die Maße der Tür"])["rouge_l"] == 0  # another word
     assert score(["ILIK BİR IŞIK"], ["ılık bir ışık"])["rouge_l"] == 1
     assert score(["ilik"], ["ılık"])["rouge_l"] == 0
 

@@ -101,6 +101,20 @@ def test_a_stored_tokenizer_encodes_alike(kind):
     )
 
 
+@pytest.mark.parametrize("text", ["A dog runs. It is red!", "狗在跑。猫在睡。", "کتا ہے۔ بلی ہے۔"])
+def test_a_paragraph_is_split_at_any_scripts_stops(text):
+    tokenizer = learn(paragraphs=True)
+    assert tokenizer.encode(text).count(SEP) == 1
+    first = tokenizer.decode(tokenizer.encode(text, max_sentences=1))
+    assert text.startswith(first) and first[-1] in ".。۔"
+
+
+def test_word_vectors_are_looked_up_for_whole_words_alone():
+    tokenizer = learn()
+    words = tokenizer.whole_words()
+    assert [words.get(tokenizer.ids[x]) for x in (" dog", ".", "g")] == ["dog", ".", None]
+
+
 def test_a_damaged_state_is_refused():
     tokenizer = learn()
     for state in (None, tokenizer.state() | {"pieces_per_word": 10**9}):

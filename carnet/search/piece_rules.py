@@ -25,11 +25,12 @@ class WordLimits:
 
     def require_length(self, log_probs: Tensor, history: Tensor) -> None:
         length, in_word, tokens = self._sentence(history)
-        missing = self.shortest - length  # [R]
+        missing, left = self.shortest - length, self.most_tokens - tokens  # each [R]
+        is_short = (missing > 0) & (left > 0)
         for boundary in (self.special.eos, self.special.sep):
-            log_probs[:, boundary].masked_fill_(missing > 0, -torch.inf)
-        # When the tokens are running out, each must begin a word or end one.
-        late = ((missing > 0) & (self.most_tokens - tokens <= missing + 1)).nonzero()[:, 0]
+            log_probs[:, boundary].masked_fill_(is_short, -torch.inf)
+        # When only two tokens are left for each missing word, each must begin a word or end one.
+        late = (is_short & (left <= 2 * (missing // WORD + 1))).nonzero()[:, 0]
         if len(late):
             added, then_in_word = self.steps[:, in_word[late]]  # each [late, V]
             idle = (added == 0) & (then_in_word >= in_word[late, None])

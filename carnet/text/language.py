@@ -11,9 +11,9 @@ from carnet.text import ptb, scripts
 # The ways to split text for scoring, by the name that a result's `protocol` gives them.
 SCORED_TOKENS: dict[str, Callable[[str], list[str]]] = {
     "ptb": ptb.tokenize,
-    "unicode": scripts.caseless_words,
-    "unicode-turkish": partial(scripts.caseless_words, turkish=True),
-    "characters": scripts.caseless_characters,
+    "unicode": scripts.scored_words,
+    "unicode-turkish": partial(scripts.scored_words, turkish=True),
+    "characters": scripts.scored_characters,
     "ptb-characters": lambda text: list("".join(ptb.without_brackets(ptb.tokenize(text)))),
 }
 SAMPLE = 400  # captions that decide the language

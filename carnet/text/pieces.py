@@ -18,6 +18,7 @@ from carnet.text.sentences import split_sentences
 from carnet.text.tokenizer import Tokenizer, Word
 
 FEWEST_PIECES_PER_WORD, MOST_PIECES_PER_WORD = 4, 24
+_AFTER_OTHER_STOP = regex.compile(r"(?<=[\p{Sentence_Terminal}--[.!?]])\s", regex.V1)  # Urdu's
 _IN_WORD = rf"[^ {PUNCTUATION}{UNSPACED}]"
 # A word, without the punctuation around it; or one character of a script without spaces.
 _WORD = regex.compile(
@@ -49,7 +50,8 @@ class PieceTokenizer(Tokenizer):
     def sentences(self, text: str) -> list[str]:
         """The text in consecutive parts, each with any space before it. The first is given one."""
         whole, starts, end = normalise(text), [], 0
-        for sentence in split_sentences(text) if self.paragraphs else ():
+        parts = _AFTER_OTHER_STOP.split(text) if self.paragraphs else []
+        for sentence in chain.from_iterable(map(split_sentences, parts)):
             start = whole.find(sentence := normalise(sentence), end)
             if start >= 0:
                 starts.append(start - (whole[start - 1 : start] == " "))

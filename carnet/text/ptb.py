@@ -129,6 +129,8 @@ def words_as_spelt(text: str) -> list[str]:
 
 def _split(chunk: str) -> tuple[str, ...]:
     """The tokens of some text without spaces."""
+    if chunk.isascii() and chunk.isalpha():  # nearly every chunk
+        return tuple(map(sys.intern, _spell(chunk.lower())))
     return tuple(sys.intern(word) for token in _cut(chunk) for word in _spell(token.lower()))
 
 
@@ -166,7 +168,7 @@ def _compose(text: str, piece: int = 1000) -> str:
 
 
 def _next_token(chunk: str, position: int) -> str:
-    if position == 0 and chunk.isalpha():  # nearly every chunk
+    if position == 0 and chunk.isalpha():
         return chunk
     matches = filter(None, (rule.match(chunk, position) for rule in _RULES))
     longest = max(matches, key=lambda match: match.end())

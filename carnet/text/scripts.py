@@ -58,25 +58,19 @@ def split_words(text: str, turkish: bool = False) -> list[str]:
     return [word for chunk in text.split() for word in _words(chunk, turkish)]
 
 
-def caseless_words(text: str, turkish: bool = False) -> list[str]:
-    """As `split_words`, for comparing: "GROSS" is "groß". Unspaced text is split by character."""
+def scored_words(text: str, turkish: bool = False) -> list[str]:
+    """As `split_words`, with one kind of apostrophe. Unspaced text is split by character."""
     if is_unspaced(text):
         text = _AROUND_UNSPACED.sub(r" \g<0> ", text)
-    return [word for chunk in text.split() for word in _caseless_words(chunk, turkish)]
+    return split_words(text.replace("\u2019", "'"), turkish)
 
 
-def caseless_characters(text: str) -> list[str]:
-    return list(_NOT_SCORED.sub("", unicodedata.normalize("NFC", text.casefold())))
+def scored_characters(text: str) -> list[str]:
+    return list(_NOT_SCORED.sub("", unicodedata.normalize("NFC", text.lower())))
 
 
 @functools.lru_cache(maxsize=1 << 17)
 def _words(chunk: str, turkish: bool) -> tuple[str, ...]:
     chunk = unicodedata.normalize("NFC", chunk.replace("\N{SOFT HYPHEN}", ""))
     words = [chunk] if chunk.isalpha() else _WORD_OR_SYMBOL.findall(chunk)
-    return tuple(lower(word, turkish) for word in words)
-
-
-@functools.lru_cache(maxsize=1 << 17)
-def _caseless_words(chunk: str, turkish: bool) -> tuple[str, ...]:
-    words = _words.__wrapped__(chunk.replace("\u2019", "'"), turkish)
-    return tuple(sys.intern(word.casefold()) for word in words)
+    return tuple(sys.intern(lower(word, turkish)) for word in words)
