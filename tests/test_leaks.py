@@ -73,6 +73,7 @@ def test_leaks_come_first_and_are_counted(carnet):
     data, warning = [*TABLE, "data.max_bad_fraction=1"], "Warning: 2 of the 2 test images leak"
 
     assert carnet("check", *data, "output=check.json").out.startswith(warning)
+    assert read("check.json")["copies"] == [["0.png", "same.png"], ["1.png", "resized.jpg"]]
     assert read("check.json")["leaks"] == {"val": 0, "test": 2}
     assert "resized.jpg in test is the same picture as 1.png" in str(
         read("check.json")["problems"][-2]

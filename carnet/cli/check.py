@@ -53,12 +53,15 @@ def run(config: Plain) -> None:
         print(warning)
     for problem in (*corpus.overlaps, *listing.problems):
         print(problem)
+    copies = corpus.copies()
+    for ids in copies:
+        print(f"One picture: {', '.join(map(str, ids))}")
     for name, value in summary.items():
         parts = value.items() if isinstance(value, dict) else [("", value)]
         shown = ", ".join(f"{key} {round(number, 4):,}".strip() for key, number in parts)
         print(f"{name.replace('_', ' ').capitalize():<20}{shown}")
     if output:
-        write_json(output, summary | {"problems": _rows(corpus.problems)})
+        write_json(output, summary | {"copies": copies, "problems": _rows(corpus.problems)})
 
     records = [record for split in corpus.splits.values() for record in split]
     sample = random.Random(settings.seed).sample(records, min(SHEET_IMAGES, len(records)))

@@ -8,7 +8,7 @@ from PIL import Image
 
 SIDE = 8  # a perceptual hash is a picture's mean brightness on a grid of this side
 HASH_BYTES = SIDE * SIDE
-DECODED_SIDE = 48  # pixels that a picture needs for a steady hash
+DECODED_SIDE = 28  # pixels that a picture needs for a steady hash
 PLAIN_SHARE = 0.6  # a picture is plain if this much of it is one shade, or an even gradient
 # Copies differ by less than this share of their contrast, and this many grey levels on average.
 CONTRAST_TOLERANCE, SHADE_TOLERANCE = 0.12, 6
@@ -21,11 +21,14 @@ def perceptual_hash(picture: Image.Image) -> bytes:
 
     Two charts, pages or drawings can differ by less than saving one of them again does.
     """
-    grey = picture.convert("L").resize((4 * SIDE, 4 * SIDE), Image.Resampling.BOX)
+    grey = picture.convert("L")
     blocks = grey.resize((SIDE, SIDE), Image.Resampling.BILINEAR).tobytes()
-    background = np.convolve(grey.histogram(), (1, 1, 1)).max() / (grey.width * grey.height)
+    shades = grey.histogram()
+    commonest = shades.index(max(shades))
+    background = sum(shades[max(0, commonest - 1) : commonest + 2]) / (grey.width * grey.height)
     grid = np.frombuffer(blocks, np.uint8).reshape(SIDE, SIDE).astype(np.int16)
-    bends = abs(grid[1:, 1:] - grid[1:, :-1] - grid[:-1, 1:] + grid[:-1, :-1])
+    slopes = grid[1:] - grid[:-1]
+    bends = abs(slopes[:, 1:] - slopes[:, :-1])
     if max(background, np.count_nonzero(bends <= 1) / bends.size) > PLAIN_SHARE:
         return exact_hash(repr(picture.size).encode() + picture.tobytes())
     return blocks

@@ -67,16 +67,23 @@ class Corpus:
     def problems(self) -> list[Problem]:
         return self.listing.problems + self.overlaps
 
+    def copies(self) -> list[list[ImageId]]:
+        """The ids of each picture that the data set has more than once, in any split."""
+        ids = defaultdict(list)
+        for image, picture in self.listing.pictures.items():
+            ids[picture].append(image)
+        return [each for each in ids.values() if len(each) > 1]
+
     @property
     def training_captions(self) -> list[str]:
         return [caption for record in self.splits["train"] for caption in record.captions]
 
     @property
-    def files(self) -> set[Path]:
+    def files(self) -> list[Path]:
         """The caption files and pictures that it was read from."""
         records, problems = self.listing.records, self.listing.problems
         captions = {record.source for record in records} | {problem.file for problem in problems}
-        return captions | {record.path for record in records}
+        return [*captions, *(record.path for record in records)]
 
     def without(self, gone: Collection[Record]) -> Self:
         """The same splits, less images that can no longer be read."""

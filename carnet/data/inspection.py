@@ -1,6 +1,7 @@
 """Checking that image files decode, and naming each by its content."""
 
 import json
+import math
 import os
 import re
 import zlib
@@ -22,6 +23,7 @@ DIGEST = re.compile(f"[0-9a-f]{{{DIGEST_LENGTH}}}")
 PERCEPTUAL = re.compile(f"[0-9a-f]{{{2 * HASH_BYTES}}}")
 MEMO_FILES = 256
 QUEUE_LENGTH = 512  # images handed to the threads at a time
+TASKS = 32  # that those are divided into, since a task has its own cost
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,17 +38,19 @@ class Inspection:
 def inspect_images(paths: Sequence[Path]) -> list[Inspection]:
     """One result per path. A good file is decoded once, until its size or times change."""
     memo = _Memo()
-    stamps = {path: picture_stamp(path) for path in paths}  # first: a later change must not match
-    results = {path: found for path, stamp in stamps.items() if (found := memo.recall(path, stamp))}
-    pending = sorted(stamps.keys() - results.keys(), key=str)  # the order of an archive's members
+    stamps = list(map(picture_stamp, paths))  # taken first: a later change must not match
+    results = list(map(memo.recall, paths, stamps))
+    pending = [place for place, result in enumerate(results) if result is None]
+    pending.sort(key=lambda place: str(paths[place]))  # the order of an archive's members
     try:
-        for path, result in zip(pending, _inspect_in_threads(pending), strict=True):
-            results[path] = result
+        inspected = _inspect_in_threads([paths[place] for place in pending])
+        for place, result in zip(pending, inspected, strict=True):
+            results[place] = result
             if result.digest:
-                memo.remember(path, stamps[path], result)
+                memo.remember(paths[place], stamps[place], result)
     finally:
         memo.save()  # an interrupted check keeps its progress
-    return [results[path] for path in paths]
+    return list(filter(None, results))
 
 
 def _inspect_in_threads(paths: list[Path]) -> Iterator[Inspection]:
@@ -56,9 +60,12 @@ def _inspect_in_threads(paths: list[Path]) -> Iterator[Inspection]:
         tqdm(desc="Checking images", total=len(paths), unit="image", delay=2, leave=False) as bar,
     ):
         for start in range(0, len(paths), QUEUE_LENGTH):
-            for result in pool.map(_inspect, paths[start : start + QUEUE_LENGTH]):
-                bar.update()
-                yield result
+            queued = paths[start : start + QUEUE_LENGTH]
+            size = math.ceil(len(queued) / TASKS)
+            tasks = (queued[first : first + size] for first in range(0, len(queued), size))
+            for results in pool.map(lambda task: list(map(_inspect, task)), tasks):
+                bar.update(len(results))
+                yield from results
 
 
 def _inspect(path: Path) -> Inspection:

@@ -23,7 +23,7 @@ class Outputs:
 
     def protect(self, inputs: Iterable[Name | None]) -> None:
         """Name files that the command reads. Some are known only once the data has been read."""
-        self._inputs += dict.fromkeys(filter(None, inputs))
+        self._inputs += filter(None, inputs)
         for path in self._claimed:
             self._require_no_input(path)
 
