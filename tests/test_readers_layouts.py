@@ -348,3 +348,22 @@ def test_several_files_about_the_same_pictures(tmp_path):
 def test_keys_are_checked(keys, message):
     with pytest.raises(CarnetError, match=message):
         read(**keys)
+
+
+def test_parquet_with_lists_of_pictures_and_conversations(tmp_path):
+    picture = {"bytes": jpeg(0), "path": None}
+    entries = [
+        {"images": [picture] * n, "texts": [{"user": "?", "assistant": "one"}]} for n in (1, 2)
+    ]
+    found = read(root=put(tmp_path, {"own.parquet": as_parquet(entries)}))
+    assert [(r.captions, read_picture(r.path)) for r in found.records] == [(("one",), jpeg(0))]
+    assert [(problem.line, problem.captions_lost) for problem in found.problems] == [(2, 1)]
+
+
+def test_folders_may_differ_in_format_but_unrelated_data_sets_are_not_joined(tmp_path):
+    files = {"train/metadata.csv": "image,text\na.jpg,a", "test/metadata.jsonl": as_lines(ENTRIES)}
+    root = put(tmp_path / "one", files | {"dataset.json": {"licence": "none"}})
+    assert splits(read(root=root)) == {"train": 1, "test": 2}
+    put(tmp_path / "two", dict.fromkeys(["a/captions.csv", "b/captions.csv"], "image,text\n1,a"))
+    with pytest.raises(CarnetError, match="Choose one, or a list"):
+        read(root=tmp_path / "two")

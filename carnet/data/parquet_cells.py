@@ -57,6 +57,8 @@ def pictures_in(parquet: Any, column: str, row_group: int) -> Iterator[bytes | N
     """A column of bytes, or of the {bytes, path} pairs that the `datasets` library writes."""
     for batch in parquet.iter_batches(BATCH_ROWS, [row_group], [column], use_threads=False):
         for cell in batch.column(0).to_pylist():
+            if isinstance(cell, list):  # a caption of several pictures is of no use here
+                cell = cell[0] if len(cell) == 1 else None
             yield cell["bytes"] if isinstance(cell, dict) else cell
 
 

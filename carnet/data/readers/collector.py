@@ -26,7 +26,7 @@ class DamagedFile(CarnetError):
 
     def __init__(self, path: Path, fault: str, rescued: Annotations | None = None) -> None:
         super().__init__(f"{path}: {fault}.")
-        self.fault, self.rescued = fault, rescued
+        self.path, self.fault, self.rescued = path, fault, rescued
 
 
 @dataclass(slots=True)
@@ -235,5 +235,5 @@ def _file_name(name: ImageId) -> str:
 def _as_group(cell: object) -> str | None:
     if cell is None:
         return None
-    text = str(cell if (whole := as_id(cell)) is None else whole).strip()
+    text = str(cell).strip().removesuffix(".0")  # pandas writes 12 as 12.0
     return None if text.casefold() in NO_GROUP else text

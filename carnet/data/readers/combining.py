@@ -1,10 +1,11 @@
 """Several caption files, shards or data sets as one, and the splits that their names say."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from pathlib import Path
 
 from carnet.data.readers.collector import DamagedFile, NoCaptions
@@ -24,17 +25,26 @@ def read_parts(parts: Sequence[Part], conventions: bool) -> Annotations:
     return found[0] if len(found) == 1 else _merged(paths, found)
 
 
+def read_files(
+    files: Sequence[Path], read: Callable[[Path], Annotations], conventions: bool
+) -> Annotations:
+    """For a reader that finds several files. A lone one's damage is left to the reader's caller."""
+    if len(files) == 1:
+        return read(files[0])
+    return read_parts([(path, partial(read, path)) for path in files], conventions)
+
+
 def _read_each(parts: Sequence[Part]) -> list[Annotations]:
     """A damaged file loses its captions, as a bad row does. The others tell about how many."""
     found: list[Annotations] = []
-    damaged: dict[int, str] = {}
+    damaged: dict[int, DamagedFile] = {}
     errors: list[CarnetError] = []
     for position, (_, read) in enumerate(parts):
         try:
             found.append(read())
         except DamagedFile as error:
             found.append(error.rescued or Annotations([]))
-            damaged[position] = error.fault
+            damaged[position] = error
             errors.append(error)
         except NoCaptions as error:
             found.append(Annotations([], error.problems))
@@ -43,9 +53,9 @@ def _read_each(parts: Sequence[Part]) -> list[Annotations]:
     if not any(sizes):
         raise errors[0]
     sound = [size for position, size in enumerate(sizes) if position not in damaged]
-    for position, fault in damaged.items():
+    for position, file in damaged.items():
         lost = max(1, sum(sound) // max(1, len(sound)) - sizes[position])
-        found[position].problems.append(Problem(parts[position][0], None, fault, lost))
+        found[position].problems.append(Problem(file.path, None, file.fault, lost))
     return found
 
 
@@ -65,7 +75,7 @@ def _split_by_folder(found: Sequence[Annotations]) -> None:
     """The pictures lie in train/, validation/ and test/."""
     folders = list({_folder(record) for each in found for record in each.records})
     below = _below_common([_parts(Path(folder)) for folder in folders])
-    splits = dict(zip(folders, map(cache(split_of_folders), below), strict=True))
+    splits = dict(zip(folders, map(split_of_folders, below), strict=True))
     if are_divided(splits.values()):
         for each in found:
             each.records = [replace(r, split=splits[_folder(r)]) for r in each.records]
@@ -128,4 +138,5 @@ def _parts(path: Path) -> tuple[str, ...]:
 
 
 def _folder(record: Record) -> str:
-    return os.path.dirname(record.path)  # noqa: PTH120 (a Path for each is slow)
+    """Without a last number, which names no split: each row of a Parquet file has its own."""
+    return re.sub(r"[/\\]\d+$", "", os.path.dirname(record.path))  # noqa: PTH120 (Path is slow)

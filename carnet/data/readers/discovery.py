@@ -10,10 +10,11 @@ from carnet.errors import require
 
 USUAL_FILES = (
     *("metadata.jsonl", "metadata.csv", "captions.csv", "captions.tsv", "captions.jsonl"),
-    *("metadata.parquet", "metadata.tsv", "metadata.json", "metadata.xlsx", "captions.parquet"),
-    *("captions.json", "captions.xlsx", "captions.txt", "annotation.json", "annotations.json"),
-    "dataset.json",
+    *("metadata.parquet", "metadata.tsv", "metadata.xlsx", "captions.parquet"),
+    *("captions.json", "captions.xlsx", "captions.txt"),
 )
+# These may as well describe the data set, so they come last.
+VAGUE_FILES = ("annotation.json", "annotations.json", "dataset.json", "metadata.json")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", *WORKBOOK_SUFFIXES)
 _OF_A_SPLIT = re.compile(
     r"((captions|annotations|metadata|dataset)[-_.])?[a-z]+\d*([-_.](captions|annotations))?", re.I
@@ -36,9 +37,16 @@ def usual_files(root: Path) -> list[Path]:
     if path := find_file(root, USUAL_FILES):
         return [path]
     files = files_under(root)
-    for name in USUAL_FILES:
-        if found := [path for path in files if path.name == name]:
-            return found
+    named = (path for name in USUAL_FILES[::-1] for path in files if path.name == name)
+    if found := sorted({path.parent: path for path in named}.values()):
+        # Hugging Face's may be in any folders. Others may be unrelated data sets.
+        are_parts = all(p.stem == "metadata" or split_of_folder(p.parent.name) for p in found)
+        require(
+            are_parts or len(found) == 1,
+            f"{root} has {' and '.join(map(str, found[:3]))}. "
+            "Choose one, or a list: data.captions=[FILE,FILE].",
+        )
+        return found
     for suffix in *TABLE_SUFFIXES, ".json":
         found = [
             path
@@ -67,5 +75,7 @@ def other_files(root: Path) -> list[Path]:
             f"Choose: data.captions='{shards[0].parent}/*.parquet'",
         )
         return shards
+    if path := find_file(root, VAGUE_FILES):
+        return [path]
     tables = [p for p in files if p.parent == root and p.suffix.lower() in TABLE_SUFFIXES]
     return tables if len(tables) == 1 else []

@@ -5,7 +5,7 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -84,9 +84,11 @@ def _folded(name: str) -> str:
 def search_for_images(roots: Sequence[Path], names: Sequence[str]) -> Path | None:
     """The folder that holds `names`: a root, a usual folder in it, or else the only other one."""
     for root in roots:
-        if found := find_folder(root, names) or next(_holding(usual_folders(root), names), None):
+        usual = (folder for folder in usual_folders(root) if _count(folder, names))
+        if found := find_folder(root, names) or next(usual, None):
             return found
-        others = list(_holding((folder for folder, _ in walk(root, MAX_DEPTH)), names))
+        # Any other folder may have a 1.jpg by chance.
+        others = [f for f, _ in walk(root, MAX_DEPTH) if 2 * _count(f, names) >= len(names)]
         others = [folder for folder in others if folder.parent not in others]
         require(
             len(others) < 2,
@@ -98,5 +100,5 @@ def search_for_images(roots: Sequence[Path], names: Sequence[str]) -> Path | Non
     return None
 
 
-def _holding(folders: Iterator[Path], names: Sequence[str]) -> Iterator[Path]:
-    return (folder for folder in folders if any(map(ImageFolder(folder).matches, names)))
+def _count(folder: Path, names: Sequence[str]) -> int:
+    return sum(map(bool, map(ImageFolder(folder).matches, names)))

@@ -22,7 +22,7 @@ Entry = dict[str, Any]
 
 
 def collect_json(text: str, names: ColumnNames, collector: Collector) -> None:
-    for line, split, entry in json_rows(text, names, collector):
+    for line, split, entry in _rows(text, names, collector):
         if not isinstance(entry, dict):
             found = f"but found {entry!r:.60}"
             collector.report(line, f"expected an object with an image and a caption, {found}", 1)
@@ -32,14 +32,14 @@ def collect_json(text: str, names: ColumnNames, collector: Collector) -> None:
             collector.report(line, names.not_found_in(", ".join(entry)), 1)
 
 
-def json_rows(
+def _rows(
     text: str, names: ColumnNames, collector: Collector
 ) -> Iterator[tuple[int | None, str | None, object]]:
     """Each row's line if it has one of its own, the split that it stands under, and the row."""
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     try:
         content = parse_json(text, collector.source)
     except CarnetError:
+        lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
         whole = sum(line.strip()[0] + line.strip()[-1] == "{}" for _, line in lines)
         is_named_so = collector.source.suffix.lower() in LINES_SUFFIXES
         if text.lstrip().startswith("[") or not (is_named_so or 2 * whole >= len(lines)):
@@ -51,7 +51,7 @@ def json_rows(
                 collector.report(number, f"not a whole JSON object on one line: {error.msg}", 1)
         return
     for split, entry in _unnest(content, names, collector):
-        yield lines[0][0] if entry is content and len(lines) == 1 else None, split, entry
+        yield 1 if entry is content else None, split, entry
 
 
 def _unnest(
@@ -111,7 +111,7 @@ def _coco_rows(images: list[Any], annotations: list[Any], collector: Collector) 
     by_id = {str(as_id(image.get("id"))): image for image in images if isinstance(image, dict)}
     for annotation in annotations:
         image_id = as_id(annotation.get("image_id")) if isinstance(annotation, dict) else None
-        if image := by_id.get(str(image_id)):
+        if image_id is not None and (image := by_id.get(str(image_id))):
             yield image | annotation | {"image_id": image.get("id"), "id": None}
         else:
             collector.report(None, f'the image_id {image_id} is not among the "images"', 1)

@@ -30,7 +30,8 @@ ENCODING_ADVICE = "Save it as UTF-8, or name its encoding: data.encoding=cp1252,
 def find_folder(root: Path, names: Sequence[str]) -> Path | None:
     """The folder, `root` or a usual one below it, that has one of `names`. Earlier names win."""
     folders = list(usual_folders(root))
-    return next((f for name in names for f in folders if os.access(f / name, os.F_OK)), None)
+    # Unlike Path's, this takes any name, however long or odd.
+    return next((f for n in names for f in folders if os.path.exists(f / n)), None)  # noqa: PTH110
 
 
 def find_file(root: Path, names: Sequence[str]) -> Path | None:

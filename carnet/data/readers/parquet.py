@@ -46,6 +46,8 @@ def collect_parquet(names: ColumnNames, collector: Collector) -> None:
 
 def _picture_column(schema: Any, names: ColumnNames) -> str | None:
     def holds_bytes(kind: Any) -> bool:
+        if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+            return holds_bytes(kind.value_type)
         if pa.types.is_struct(kind):
             return any(field.name == "bytes" and holds_bytes(field.type) for field in kind)
         return kind in (pa.binary(), pa.large_binary(), pa.binary_view())

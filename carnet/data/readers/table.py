@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 
 from carnet.data.readers.collector import Collector
 from carnet.data.readers.columns import ColumnNames
-from carnet.data.readers.combining import read_parts
+from carnet.data.readers.combining import read_files
 from carnet.data.readers.delimited import parse_table
 from carnet.data.readers.discovery import USUAL_FILES, other_files, usual_files
 from carnet.data.readers.image_names import IMAGE_NAME, ImageFolder
@@ -57,13 +56,13 @@ def read_table(
         folder = images or collector.image_folder(path.parent, *above, root)
         return collector.finish(folder, _matcher(folder, path, conventions))
 
-    return read_parts([(path, partial(read, path)) for path in files], conventions)
+    return read_files(files, read, conventions)
 
 
 def collect_table(path: Path, encoding: str, names: ColumnNames, conventions: bool) -> Collector:
     """The rows of one file. A new format is one more branch here."""
     collector, suffix = Collector(path, conventions), path.suffix.lower()
-    require(suffix != ".tar", f"{path} is a tar shard. Read it with data=webdataset data.root=.")
+    require(suffix != ".tar", f"{path} is a tar shard. Read it with data=webdataset.")
     if suffix in PARQUET_SUFFIXES and path.exists():
         import_extra("pyarrow", "parquet", path)
         from carnet.data.readers.parquet import collect_parquet

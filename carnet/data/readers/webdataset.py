@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from carnet.data.readers.collector import Collector, DamagedFile, NoCaptions
 from carnet.data.readers.columns import ColumnNames, find_columns
-from carnet.data.readers.combining import read_parts
+from carnet.data.readers.combining import read_files
 from carnet.data.readers.image_names import IMAGE_NAME
 from carnet.data.readers.locating import MAX_DEPTH, is_visible, walk
 from carnet.data.readers.sidecars import caption_lines
@@ -44,14 +44,14 @@ def read_webdataset(
     """`root` is one shard or a folder of them. The columns are keys of the .json members."""
     files = [folder / name for folder, names in walk(root, MAX_DEPTH) for name in names]
     files = [root] if os.path.isfile(root) else files  # noqa: PTH113 (Path's raises on long names)
-    for path in files:
-        advice = "Pictures are read in place, so decompress it to a .tar file."
-        require(not path.name.lower().endswith(COMPRESSED), f"{path} is compressed. {advice}")
     shards = [path for path in files if path.suffix.lower() == ".tar"]
+    for path in (each for each in files if each.name.lower().endswith(COMPRESSED)):
+        advice = "Pictures are read in place, so decompress it to a .tar file."
+        require(path.with_suffix("") in shards, f"{path} is compressed. {advice}")
     require(shards, f"{root} has no .tar files. Set data.root to the folder of the shards.")
     names = ColumnNames("file_name", caption_column, id_column, split_column, group_column)
-    parts = [(path, partial(_read_shard, path, names, encoding, conventions)) for path in shards]
-    return read_parts(parts, conventions)
+    read = partial(_read_shard, names=names, encoding=encoding, conventions=conventions)
+    return read_files(shards, read, conventions)
 
 
 def _read_shard(path: Path, names: ColumnNames, encoding: str, conventions: bool) -> Annotations:

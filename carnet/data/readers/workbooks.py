@@ -50,23 +50,25 @@ def collect_workbook(names: ColumnNames, collector: Collector) -> None:
 
 def _sheets(path: Path, damaged: list[str]) -> Iterator[tuple[str, Cells]]:
     calamine = import_extra("python_calamine", "excel", path)
+    has_merges = path.suffix.lower() != ".ods"  # which the library cannot read there
     try:
         with calamine.CalamineWorkbook.from_path(path) as workbook:
             for each in workbook.sheets_metadata:
                 is_visible = each.visible == calamine.SheetVisibleEnum.Visible
                 if is_visible and each.typ == calamine.SheetTypeEnum.WorkSheet:
                     try:
-                        yield each.name, _cells(workbook.get_sheet_by_name(each.name))
+                        sheet = workbook.get_sheet_by_name(each.name, load_merged_cells=has_merges)
+                        yield each.name, _cells(sheet, has_merges)
                     except (calamine.CalamineError, OSError) as error:
                         damaged.append(f"the sheet {each.name!r} is damaged ({error})")
     except (calamine.CalamineError, OSError) as error:
         raise DamagedFile(path, f"the workbook is damaged or locked ({error})") from error
 
 
-def _cells(sheet: Any) -> Cells:
+def _cells(sheet: Any, has_merges: bool) -> Cells:
     """From A1 on, as text, as the sheet would be saved as CSV."""
     rows = [list(map(_as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if has_merges else ():
         for row in rows[top + 1 : bottom + 1]:  # such as one file name beside five captions
             if left < len(row):
                 row[left] = rows[top][left]
