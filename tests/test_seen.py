@@ -139,6 +139,10 @@ def test_a_format_1_export_is_known_by_the_given_data_or_said_to_be_unknown(carn
     exported, data = STORED / "exported.ckpt", ["data=table", "data.captions=data/captions.csv"]
     assert carnet("evaluate", f"ckpt={exported}", *data, "output=s.json").code == 0
     assert read("s.json")["protocol"]["trained_on"] == {"test": 0}
+    with Path("data/captions.csv").open("a") as file:
+        for number in range(9):
+            noise_picture(number).save(f"data/new{number}.png")
+            file.write(f"\nnew{number}.png,A new thing.")
     result = carnet("evaluate", f"ckpt={exported}", *data, "data.split_seed=7", "split=val")
     assert "Warning: the model was trained on" in result.err
     write_images(range(10))

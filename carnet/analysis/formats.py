@@ -73,7 +73,7 @@ def _cells(
     def change(difference: Difference | None) -> str:
         if difference is None:
             return "baseline"
-        mean, low, high = (f"{100 * value:+.1f}" for value in difference)
+        mean, low, high = (f"{100 * value:+z.1f}" for value in difference)
         return f"{mean} ({low}, {high})"
 
     level = escape(f"({100 * comparison.confidence:g}% interval)")

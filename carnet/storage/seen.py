@@ -130,10 +130,20 @@ def _seen_by(checkpoint: Checkpoint, given: DataSettings, outside: Outside) -> I
         sources.insert(0, own.updated(**paths))
     for source in sources:
         with suppress(CarnetError):
-            corpus = load_corpus(replace(trained, source=source), outside)
-            if corpus.fingerprint["train"] == checkpoint.fingerprint["train"]:
-                return _recovered(checkpoint, corpus)
+            listing = list_images(replace(trained, source=source), outside)
+            for size in _possible_sizes(checkpoint, len(listing.records)):
+                first = replace(listing, records=listing.records[:size])
+                corpus = Corpus(first, draw_splits(first, {}))
+                if corpus.fingerprint["train"] == checkpoint.fingerprint["train"]:
+                    return _recovered(checkpoint, corpus)
     return ImageLists(is_complete=False)
+
+
+def _possible_sizes(checkpoint: Checkpoint, now: int) -> list[int]:
+    """Rows may have been appended. The number of training images tells how many there were."""
+    train, *others = checkpoint.settings.data.splits
+    then = round(checkpoint.frequencies.images * (train + sum(others)) / train) if train else now
+    return [now, *(then + step for step in (0, 1, -1, 2, -2) if 0 < then + step < now)]
 
 
 def _recovered(checkpoint: Checkpoint, corpus: Corpus) -> ImageLists:

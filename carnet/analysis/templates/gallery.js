@@ -51,7 +51,7 @@ function card(image) {
   );
   part(".cider").textContent = `CIDEr ${image.cider.toFixed(1)}`;
   part(".tags").append(...image.faults.map((fault) => element("span", fault.replace("_", " "))));
-  part(".references").append(...image.references.map((text) => element("li", text)));
+  part(".references").append(...image.references.map((text) => Object.assign(element("li", text), { dir: "auto" })));
   part(".name").textContent = image.name;
   return article;
 }
