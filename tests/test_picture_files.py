@@ -17,7 +17,7 @@ from layouts import LAYOUTS, as_parquet, as_tar, embedded, jpeg, put, read, samp
 from PIL import Image
 
 from carnet.data import parquet_cells
-from carnet.data.images import open_image, open_with_digest
+from carnet.data.images import find_images, open_image, open_with_digest
 from carnet.data.picture_files import file_holding, picture_exists, picture_stamp, read_picture
 from carnet.errors import CarnetError
 
@@ -38,6 +38,7 @@ def test_a_picture_inside_a_file_is_like_any_other(paths):
         assert digest == hashlib.sha256(PICTURES[path.name]).hexdigest()[:32]
         assert picture == open_image(path)
         assert picture_exists(path)
+        assert find_images(str(path)) == [path]
         assert file_holding(path).is_file()
     assert not picture_exists(paths[0].with_name("absent.jpg"))
     with pytest.raises(CarnetError, match=r"00000\.tar/absent\.jpg: missing"):

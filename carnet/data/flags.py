@@ -11,4 +11,4 @@ def is_set(flag: object) -> bool:
 
 
 def is_flagged(entry: Mapping[str, object]) -> bool:
-    return not entry.keys().isdisjoint(FLAGS) and any(is_set(entry.get(flag)) for flag in FLAGS)
+    return any(map(is_set, map(entry.get, FLAGS)))

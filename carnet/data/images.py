@@ -15,7 +15,7 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from carnet.data.picture_files import open_picture
+from carnet.data.picture_files import open_picture, picture_exists
 from carnet.errors import CarnetError, require
 
 DIGEST_LENGTH = 32
@@ -185,7 +185,7 @@ def find_images(pattern: str) -> list[Path]:
     """The file that `pattern` names, or the images under a folder or matching a glob, sorted."""
     require(pattern, "The image path is empty. Give a file, a folder or a glob.")
     pattern = os.path.expanduser(pattern)  # noqa: PTH111 (Path's raises on a name like ~a.jpg)
-    if os.path.lexists(pattern):
+    if os.path.lexists(pattern) or picture_exists(Path(pattern)):
         matches = [Path(pattern)]
         if not matches[0].is_dir():
             return matches

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from carnet.data.flags import FLAGGED_REMARK, is_flagged
+from carnet.data.flags import FLAGGED_REMARK, FLAGS, is_flagged
 from carnet.data.markers import find_markers, strip_markers
 from carnet.errors import CarnetError, require
 from carnet.files import parse_json, read_text
@@ -21,7 +21,7 @@ from carnet.files import parse_json, read_text
 ImageId = int | str
 References = dict[ImageId, list[str]]  # an image whose captions are all flagged has none
 
-NAME_KEYS = ("file_name", "filename", "image")  # which stand in for "image_id"
+NAME_KEYS = ("image_id", "file_name", "filename", "image")
 PROBLEMS_SHOWN = 10
 _ENTRY = '{"image_id": 42, "caption": "A dog runs."}'
 _SWAPPED = "Are the predictions and the references swapped?"
@@ -107,20 +107,21 @@ def pair(
 
 def _read_coco(path: Path) -> tuple[References, list[str]] | None:
     """None unless it is a COCO annotation file, or a plain list of its annotations."""
-    content, noun = None, "entry"
+    text, content, noun = "", None, "entry"
     if path.suffix.lower() == ".json" or path.is_fifo():
         with suppress(CarnetError):  # it may be JSON Lines, or a glob
-            content = parse_json(read_text(path), path)
+            content = parse_json(text := read_text(path), path)
     if isinstance(content, dict):
         content, noun = content.get("annotations"), "annotation"
     if not (isinstance(content, list) and content and _is_annotation(content[0])):
         return None
     references: References = {}
     first_spellings: dict[str, ImageId] = {}
-    flagged = 0
+    has_flags, flagged = any(flag in text for flag in FLAGS), 0
     for number, image_id, captions in _entries(content, path, noun):
-        own = references.setdefault(first_spellings.setdefault(str(image_id), image_id), [])
-        if is_flagged(content[number - 1]):
+        if (own := references.get(image_id)) is None:
+            own = references.setdefault(first_spellings.setdefault(str(image_id), image_id), [])
+        if has_flags and is_flagged(content[number - 1]):
             flagged += len(captions)
         else:
             own += captions
@@ -189,7 +190,11 @@ def _entries(entries: list[Any], path: Path, noun: str) -> Iterator[tuple[int, I
     """Each entry's number (from 1), image id and captions."""
     require(entries, f"{path} has no captions.")
     for number, entry in enumerate(entries, 1):
-        if isinstance(entry, dict) and "image_id" not in entry:
+        if isinstance(entry, dict):
+            image_id, caption = entry.get("image_id"), entry.get("caption")
+            if type(caption) is str and type(image_id) in (int, str):  # nearly always, so first
+                yield number, image_id, [caption]
+                continue
             names = [entry[key] for key in NAME_KEYS if key in entry]
             entry = entry | {"image_id": names[0]} if names else entry
         if fault := _fault(entry):
