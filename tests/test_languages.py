@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from helpers import TINY_ENCODER, configured, noise_picture, read, train
+from helpers import TINY, TINY_ENCODER, configured, noise_picture, read, train
 
 from carnet import Captioner, score
 from carnet.data.text_statistics import unknown_words_note
@@ -174,3 +174,15 @@ def test_sentences_learnt_by_heart_are_written_back_exactly(carnet, tmp_path):
     assert captions[2].words == ["IŞIK", "İzmir'de", "ılık", "yanıyor"]
     assert all(len(caption.attention) == len(caption.words) for caption in captions)
     assert captions[0].attention.sum(1) == pytest.approx(1, abs=1e-4)
+
+
+def test_a_model_of_words_goes_on_in_subwords_and_in_self_critical_paragraphs(tmp_path):
+    base = [*TINY, "data.paragraphs=true", "search.max_length=4", "search.max_sentences=2"]
+    parent = train(tmp_path / "parent", "decoder=hierarchical", "trainer.max_epochs=1", base=base)
+    changes = ["data.tokenizer=subwords", "objective=self_critical", "objective.from_epoch=2"]
+    child = train(
+        tmp_path / "child", f"init_from={parent}", *changes, "search.trigram_penalty=2", base=base
+    )
+    old, new = (Captioner.load(run).tokenizer for run in (parent, child))
+    assert new.ids[" red"] == old.ids["red"] and "." in new.ids
+    assert all(each["caption"] for each in read(child / "predictions_val.json"))

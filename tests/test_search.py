@@ -24,6 +24,7 @@ from carnet.search.consensus import by_consensus
 from carnet.search.constraints import ban, count_sentences, penalise_trigrams
 from carnet.search.generation import Generator
 from carnet.search.loop import search
+from carnet.search.reranking import rerank
 from carnet.search.selectors import Sampler, TopK
 from carnet.types import Hypothesis, Memory, StepOutput, select_rows
 
@@ -216,3 +217,15 @@ def test_a_search_that_runs_out_of_memory_says_what_to_lower(allocate):
     chain.step = lambda *_: allocate(2**58)
     with pytest.raises(CarnetError, match=r"out of memory.*search\.beam_size"):
         generate(chain, blank())
+
+
+def test_reranking_adds_the_weighted_cosine_and_keeps_cut_captions_last():
+    found = [[Hypothesis([A], 1.0, False), Hypothesis([B], 0.5, False), Hypothesis([C], 0.4, True)]]
+    cosines = {"w5": 0.1, "w6": 0.3, "w7": 0.9}
+
+    def tower(texts, image):
+        return torch.tensor([cosines[text] for text in texts])
+
+    [ranked] = rerank(found, torch.zeros(1, 2), numbered_tokenizer(), tower, 5)
+    assert [each.tokens for each in ranked] == [[B], [A], [C]]
+    assert ranked[0].score == pytest.approx(2)

@@ -6,13 +6,13 @@ from typing import Any
 from carnet.errors import require, require_choice, require_number
 from carnet.settings.data import DataSettings
 from carnet.text.characters import CharacterTokenizer
-from carnet.text.format1 import Format1Characters, Format1Words
+from carnet.text.format1 import SPACE, Format1Characters, Format1Words
 from carnet.text.language import SCORED_TOKENS, Language
 from carnet.text.pieces import MOST_PIECES_PER_WORD
 from carnet.text.special import SPECIAL_NAMES
 from carnet.text.subwords import BYTES, SubwordTokenizer
 from carnet.text.tokenizer import Tokenizer
-from carnet.text.words import SPACE, WordTokenizer
+from carnet.text.words import WordTokenizer
 
 TOKENIZERS: dict[str, type[WordTokenizer | CharacterTokenizer | SubwordTokenizer]] = {
     "words": WordTokenizer,

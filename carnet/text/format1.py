@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 from carnet.text import ptb
 from carnet.text.tokenizer import Word
-from carnet.text.words import SPACE, WordTokenizer
+from carnet.text.words import WordTokenizer
 
+SPACE = "▁"  # stands for a space among character tokens
 _BEFORE_CLITIC = re.compile(r"(?<=\w) (?=(?:n't|'(?:s|re|ve|ll|d|m))(?: |$))")
 
 

@@ -14,7 +14,6 @@ from carnet.text.sentences import split_sentences
 from carnet.text.special import SPECIAL_NAMES as SPECIAL_NAMES
 from carnet.text.tokenizer import Tokenizer, Word, commonest_first
 
-SPACE = "▁"  # stands for a space among format 1's character tokens
 # Spaces that splitting put in: dog 's, € 5, 100 %, 37 ° c, km ²
 _ADDED_SPACE = regex.compile(
     r"(?<=\w) (?=(?:n['\u2019]t|['\u2019](?:s|re|ve|ll|d|m))(?: |$))"
