@@ -191,7 +191,8 @@ def _entries(entries: list[Any], path: Path, noun: str) -> Iterator[tuple[int, I
     require(entries, f"{path} has no captions.")
     for number, entry in enumerate(entries, 1):
         if isinstance(entry, dict):
-            image_id, caption = entry.get("image_id"), entry.get("caption")
+            image_id: Any = entry.get("image_id")
+            caption = entry.get("caption")
             if type(caption) is str and type(image_id) in (int, str):  # nearly always, so first
                 yield number, image_id, [caption]
                 continue
