@@ -18,7 +18,7 @@ from carnet.data.corpus import Corpus
 from carnet.data.demo import object_word_accuracy
 from carnet.data.features.region_files import RegionFiles, open_outside_features
 from carnet.data.features.sources import ImageSources, LostImage, OutsideSource, Source
-from carnet.data.picture_files import picture_exists
+from carnet.data.picture_files import file_holding, picture_exists
 from carnet.data.records import Record
 from carnet.errors import require
 from carnet.inference.caption import Caption
@@ -67,7 +67,8 @@ class Evaluation:
     def leave_out_deleted(self) -> None:
         records = (record for split in self.corpus.splits.values() for record in split)
         if not self.outside:
-            self.corpus = self.corpus.without([r for r in records if not picture_exists(r.path)])
+            gone = [each for each in records if not file_holding(each.path).exists()]
+            self.corpus = self.corpus.without(gone)
 
     def captions(self, split: str) -> list[str]:
         """One for each of the split's images. Any that can no longer be read leaves the corpus."""
