@@ -19,15 +19,16 @@ def describe(candidates: Sequence[Sequence[str]], english: bool = True) -> dict[
     """Length, variety and common faults of captions given as token lists. Only words count."""
     captions = [_words(candidate) for candidate in candidates]
     size = max(len(captions), 1)
-    trigrams = sum(len(_trigrams(caption)) for caption in captions)
+    trigrams = list(map(_trigrams, captions))
+    total, distinct = sum(map(len, trigrams)), sum(len(set(own)) for own in trigrams)
     measures = {
         "length": sum(map(len, captions)) / size,
         "distinct_captions": len(set(captions)) / size,
         "distinct_words": len(set(chain.from_iterable(captions))),
-        "repeated_trigrams": sum(map(repeated_trigrams, captions)) / max(trigrams, 1),
+        "repeated_trigrams": (total - distinct) / max(total, 1),
     }
     if english:
-        measures["bad_endings"] = sum(map(has_bad_ending, captions)) / size
+        measures["bad_endings"] = sum(has_bad_ending(words[-1:]) for words in captions) / size
     return measures
 
 

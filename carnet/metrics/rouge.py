@@ -13,14 +13,17 @@ def rouge_l(candidate: Sequence[str], references: Sequence[Sequence[str]]) -> fl
     for place, token in enumerate(candidate):
         places[token] = places.get(token, 0) | 1 << place
 
-    precision = recall = 0.0
+    longest, recall = 0, 0.0
     for reference in references:
         reference = reference or _EMPTY
         common = _longest_common_subsequence(places, len(candidate), reference)
-        precision = max(precision, common / len(candidate))
-        recall = max(recall, common / len(reference))
-    if not precision:
+        if common > longest:
+            longest = common
+        if common / len(reference) > recall:
+            recall = common / len(reference)
+    if not longest:
         return 0.0
+    precision = longest / len(candidate)
     return (1 + BETA**2) * precision * recall / (recall + BETA**2 * precision)
 
 

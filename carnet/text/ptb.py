@@ -9,6 +9,7 @@ import re
 import sys
 import unicodedata
 from collections.abc import Iterator
+from itertools import chain
 
 import regex
 
@@ -111,30 +112,24 @@ _DROPPED = regex.compile(
 _PUNCTUATION = regex.compile(r"[][(){}]|(?![\x00-\x7f\u00a7\u2030])\p{P}")
 _CONTRACTION = regex.compile(f"{_CLITIC}|{_NEGATION}")
 _FACE_BRACKETS = str.maketrans({bracket: _BRACKET_NAMES[bracket] for bracket in "()"})
-_LONGEST_REMEMBERED = 64
 
 
 def tokenize(text: str) -> list[str]:
     """The lower-case tokens that coco-caption would score. Equal tokens are one object."""
-    tokens: list[str] = []
-    for chunk in _SENTENCE_STOP.sub(" .", text).split():
-        tokens += _remembered(chunk) if len(chunk) <= _LONGEST_REMEMBERED else _split(chunk)
-    return tokens
+    return list(chain.from_iterable(map(_remembered, _SENTENCE_STOP.sub(" .", text).split())))
 
 
 def words_as_spelt(text: str) -> list[str]:
     """The same words for a vocabulary: no symbol is respelt, and no punctuation is a word."""
-    return [word for chunk in _SENTENCE_STOP.sub(" .", text).split() for word in _as_spelt(chunk)]
+    return list(chain.from_iterable(map(_as_spelt, _SENTENCE_STOP.sub(" .", text).split())))
 
 
-def _split(chunk: str) -> tuple[str, ...]:
+@functools.lru_cache(maxsize=1 << 17)
+def _remembered(chunk: str) -> tuple[str, ...]:
     """The tokens of some text without spaces."""
     if chunk.isascii() and chunk.isalpha():  # nearly every chunk
         return tuple(map(sys.intern, _spell(chunk.lower())))
     return tuple(sys.intern(word) for token in _cut(chunk) for word in _spell(token.lower()))
-
-
-_remembered = functools.lru_cache(maxsize=1 << 17)(_split)
 
 
 @functools.lru_cache(maxsize=1 << 17)

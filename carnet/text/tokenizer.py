@@ -57,8 +57,12 @@ class Tokenizer(ABC):
 
     def _joined(self, sentences: Sequence[Sequence[int]], is_cut: bool) -> list[int]:
         """No end token follows a cut, or the model would learn to stop in mid-sentence."""
-        ids = [index for sentence in sentences for index in (*sentence, self.special.sep)][:-1]
-        return ids if is_cut else [*ids, self.special.eos]
+        ids: list[int] = []
+        for sentence in sentences:
+            ids += sentence
+            ids.append(self.special.sep)
+        ids[-1:] = () if is_cut else (self.special.eos,)
+        return ids
 
 
 def commonest_first(counts: Counter[str], min_count: int, known: Container[str]) -> list[str]:
