@@ -82,10 +82,9 @@ class StoredEncoder:
     def _describes(self, backbone: Backbone | None) -> bool:
         if backbone is None:
             return self.backbone_hash is None
-        layouts = known_layouts(backbone.network.state_dict())
-        format_1_hashes = (hash_of(map(as_bytes, tensors)) for tensors in layouts)
-        return (
-            self.backbone_hash == backbone.weights_hash() or self.backbone_hash in format_1_hashes
+        layouts = known_layouts(backbone.network.state_dict())  # format 1 hashed them in order
+        return self.backbone_hash == backbone.weights_hash() or any(
+            self.backbone_hash == hash_of(map(as_bytes, tensors)) for tensors in layouts
         )
 
 

@@ -9,7 +9,7 @@ import torch
 from carnet.models.backbones.base import Backbone
 from carnet.models.kernels import acceleration
 
-# Of a probe's norm. Other kernels, thread counts and processors move it by a tenth of this.
+# Of a probe's norm. The rounding of other kernels and thread counts moves it by far less.
 TOLERANCE = 2e-3
 
 

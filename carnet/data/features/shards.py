@@ -70,7 +70,7 @@ def read_rows(places: Sequence[tuple[Shard, int]], with_regions: bool) -> Featur
             for name, part in parts.items():
                 field, offset = shard.row_type.fields[name]
                 file.seek(shard.start + row * shard.row_type.itemsize + offset)
-                if file.readinto(part[index, : field.shape[0]]) != field.itemsize:
+                if file.readinto(part[index, : field.shape[0]].data) != field.itemsize:
                     raise OSError(f"{shard.table} is cut short")
     return Features(**{name: torch.from_numpy(part) for name, part in parts.items()})
 

@@ -55,7 +55,7 @@ def known_layouts(weights: dict[str, Tensor]) -> Iterator[list[Tensor]]:
 
 def _regrouped(values: dict[str, Any], prefix: str, is_joined: bool) -> dict[str, Any]:
     """Matrices joined or halved, as the network has them. Other values cannot be."""
-    result = {}
+    result: dict[str, Any] = {}
     for name, value in values.items():
         is_weight = isinstance(value, Tensor) and name.startswith(prefix)
         if is_weight and not is_joined and _JOINED in name:
