@@ -13,11 +13,12 @@ def names_folder(weights: str) -> bool:
     return weights.startswith((".", "local-dir:")) or path.is_absolute() or path.is_dir()
 
 
-def local_folder(weights: str) -> Path | None:
+def local_folder(weights: str, revision: str | None) -> Path | None:
     """The folder that `encoder.weights` names, or None for a name on the hub."""
     if not names_folder(weights):
         return None
     folder = Path(weights.removeprefix("local-dir:"))
+    require(not revision, f"encoder.revision is for the hub, and {folder} is a folder.")
     require(folder.is_dir(), f"encoder.weights={weights}: there is no such folder.")
     require(
         (folder / "config.json").is_file(),

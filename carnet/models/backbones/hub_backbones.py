@@ -70,7 +70,7 @@ def _safe(settings: Any) -> Any:
 
 def _read_settings(weights: str, revision: str | None) -> tuple[dict[str, Any], str | None]:
     """Those of the network and of its input, and the commit that they come from."""
-    folder = local_folder(weights)
+    folder = local_folder(weights, revision)
     network = read_network_settings(weights, revision, "vision_config")
     if folder:
         require(

@@ -29,7 +29,7 @@ def load_timm(weights: str, pretrained: bool, revision: str | None) -> Loaded:
         config = Path(hf_hub_download(repository, "config.json", revision=revision))
         commit = downloaded_commit(repository, revision, "config.json")
         return _by_config(f"hf-hub:{repository}@{commit}", config, pretrained, commit)
-    folder = local_folder(weights)
+    folder = local_folder(weights, revision)
     require(
         folder,
         f"encoder.weights={weights} is not a timm model or a folder: see timm.list_pretrained().",
