@@ -14,6 +14,7 @@ PLAIN_SHARE = 0.6  # a picture is plain if this much of it is one shade, or an e
 CONTRAST_TOLERANCE, SHADE_TOLERANCE = 0.12, 6
 SKETCH_BITS, SKETCH_TOLERANCE = 256, 32  # copies differ in about 10 at most
 ORDERS, NEIGHBOURS = 24, 3
+_CORNERS = [row * SIDE + column for row in range(SIDE - 1) for column in range(SIDE - 1)]
 
 
 def perceptual_hash(picture: Image.Image) -> bytes:
@@ -26,10 +27,9 @@ def perceptual_hash(picture: Image.Image) -> bytes:
     shades = grey.histogram()
     commonest = shades.index(max(shades))
     background = sum(shades[max(0, commonest - 1) : commonest + 2]) / (grey.width * grey.height)
-    grid = np.frombuffer(blocks, np.uint8).reshape(SIDE, SIDE).astype(np.int16)
-    slopes = grid[1:] - grid[:-1]
-    bends = abs(slopes[:, 1:] - slopes[:, :-1])
-    if max(background, np.count_nonzero(bends <= 1) / bends.size) > PLAIN_SHARE:
+    bends = (blocks[n] - blocks[n + 1] - blocks[n + SIDE] + blocks[n + SIDE + 1] for n in _CORNERS)
+    gradient = len([bend for bend in bends if -1 <= bend <= 1]) / len(_CORNERS)
+    if max(background, gradient) > PLAIN_SHARE:
         return exact_hash(repr(picture.size).encode() + picture.tobytes())
     return blocks
 

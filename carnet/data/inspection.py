@@ -39,15 +39,16 @@ def inspect_images(paths: Sequence[Path]) -> list[Inspection]:
     """One result per path. A good file is decoded once, until its size or times change."""
     memo = _Memo()
     stamps = list(map(picture_stamp, paths))  # taken first: a later change must not match
-    results = list(map(memo.recall, paths, stamps))
+    names = [str(path.absolute()) for path in paths]
+    results = list(map(memo.recall, names, stamps))
     pending = [place for place, result in enumerate(results) if result is None]
-    pending.sort(key=lambda place: str(paths[place]))  # the order of an archive's members
+    pending.sort(key=names.__getitem__)  # the order of an archive's members
     try:
         inspected = _inspect_in_threads([paths[place] for place in pending])
         for place, result in zip(pending, inspected, strict=True):
             results[place] = result
             if result.digest:
-                memo.remember(paths[place], stamps[place], result)
+                memo.remember(names[place], stamps[place], result)
     finally:
         memo.save()  # an interrupted check keeps its progress
     return list(filter(None, results))
@@ -88,19 +89,19 @@ class _Memo:
         self.known: dict[str, dict[str, object]] = {}
         self.learnt: dict[str, dict[str, object]] = {}
 
-    def recall(self, path: Path, stamp: str) -> Inspection | None:
-        name, key = self._place(path)
+    def recall(self, path: str, stamp: str) -> Inspection | None:
+        name = self._file_for(path)
         if name not in self.known:
             self.known[name] = self._load(name)
-        match self.known[name].get(key):
+        match self.known[name].get(path):
             case [known, str(digest), str(perceptual)] if known == stamp:
                 if DIGEST.fullmatch(digest) and PERCEPTUAL.fullmatch(perceptual):
                     return Inspection(digest, None, bytes.fromhex(perceptual))
         return None
 
-    def remember(self, path: Path, stamp: str, found: Inspection) -> None:
-        name, key = self._place(path)
-        self.learnt.setdefault(name, {})[key] = [stamp, found.digest, found.perceptual.hex()]
+    def remember(self, path: str, stamp: str, found: Inspection) -> None:
+        entries = self.learnt.setdefault(self._file_for(path), {})
+        entries[path] = [stamp, found.digest, found.perceptual.hex()]
 
     def save(self) -> None:
         for name, entries in self.learnt.items():
@@ -116,7 +117,6 @@ class _Memo:
         return entries if isinstance(entries, dict) else {}
 
     @staticmethod
-    def _place(path: Path) -> tuple[str, str]:
-        key = str(path.absolute())
-        folder = os.fsencode(key.removesuffix(path.name))
-        return f"{zlib.crc32(folder) % MEMO_FILES:02x}.json", key
+    def _file_for(path: str) -> str:
+        folder = os.fsencode(path.rpartition(os.sep)[0])
+        return f"{zlib.crc32(folder) % MEMO_FILES:02x}.json"
