@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from helpers import ROOT, read, weights
+from helpers import ROOT, read, train, weights
 from torch.testing import assert_close
 
 from carnet import Captioner
@@ -87,3 +87,9 @@ def test_keys_that_the_first_release_ignored_do_not_come_to_life():
     config["data"]["lowercase"] = False
     file.write_text(yaml.safe_dump(config))
     assert Run(Path("finished")).read_settings() == Run(Path("stopped")).read_settings()
+
+
+def test_an_export_starts_a_new_run(tmp_path):
+    options = [f"init_from={STORED / 'exported.ckpt'}", "lr=0", "trainer.max_epochs=1"]
+    child = train(tmp_path, *options, base=["data=table", MOVED, "search.max_length=6"])
+    assert read(child / "metrics.json")["test"]["bleu1"] > 0.9

@@ -32,6 +32,7 @@ from carnet.metrics import SCORE_KEYS, DocumentFrequencies
 from carnet.objectives import SelfCritical
 from carnet.types import Batch
 
+WORDS = "data.tokenizer=words"
 EVERY_STEP = "+trainer.log_every_n_steps=1"
 
 
@@ -102,7 +103,9 @@ def test_own_data_trains_and_scores_without_conversion_or_change(carnet, tmp_pat
 
 def test_the_vocabulary_has_training_words_alone_and_references_are_whole(tmp_path):
     data = own_data(tmp_path / "data", caption=lambda image, _: f"w{image} " + "and so on " * 9)
-    run = train(tmp_path / "run", "data.max_caption_length=4", "search.max_length=4", base=data)
+    run = train(
+        tmp_path / "run", "data.max_caption_length=4", "search.max_length=4", WORDS, base=data
+    )
     held_out = [each for s in ("val", "test") for each in read(run / f"predictions_{s}.json")]
     numbers = {f"w{n}" for n in range(20)} - {"w" + x["file_name"][6:-4] for x in held_out}
     assert set(Captioner.load(run).tokenizer.tokens[FIRST_WORD:]) == {*numbers, "and", "so", "on"}
@@ -126,14 +129,14 @@ def test_a_model_that_cannot_see_a_difference_gets_a_warning(carnet, tmp_path):
     for number, path in enumerate((tmp_path / "data").glob("*.png")):
         noise_picture(0).save(path)
         path.write_bytes(path.read_bytes() + bytes(number))  # other files, the same picture
-    assert "ignores the image" in carnet("train", *data).err
+    assert "ignores the image" in carnet("train", *data, "data.merge_copies=false").err
 
 
 def test_text_without_spaces_needs_and_gets_a_character_tokenizer(carnet, tmp_path):
     data = own_data(
         tmp_path / "data", caption=lambda image, _: "一只黑色的狗在草地上" + "跑跳"[image % 2]
     )
-    assert "data.tokenizer=characters" in carnet("train", *data).err
+    assert "data.tokenizer=" in carnet("train", *data, WORDS).err
     run = train(
         tmp_path / "run",
         "data.tokenizer=characters",
@@ -149,7 +152,9 @@ def test_text_without_spaces_needs_and_gets_a_character_tokenizer(carnet, tmp_pa
 def test_no_word_is_lost_in_tokenising(tmp_path):
     words = ["t-shirt", "café", "собака", "कुत्ता", "none"]
     run = train(
-        tmp_path / "run", base=own_data(tmp_path / "data", caption=lambda *_: " ".join(words))
+        tmp_path / "run",
+        WORDS,
+        base=own_data(tmp_path / "data", caption=lambda *_: " ".join(words)),
     )
     assert set(Captioner.load(run).tokenizer.tokens[FIRST_WORD:]) == set(words)
 
@@ -297,7 +302,12 @@ def test_check_reports_what_training_would_see(carnet, tmp_path):
     (folder / "captions.csv").write_text(
         "\n".join(["image,caption,split", *rows, "photo 1.png,...,train"])
     )
-    arguments = ["data=table", f"data.captions={folder}/captions.csv", "data.min_word_count=1"]
+    arguments = [
+        "data=table",
+        f"data.captions={folder}/captions.csv",
+        "data.min_word_count=1",
+        WORDS,
+    ]
     assert carnet("check", *arguments, "output=check.json", "hydra.run.dir=sheet").code == 1
     report = read("check.json")
     assert (report["images"], report["captions"]) == (6, 6)
@@ -345,6 +355,13 @@ def test_bad_settings_get_one_message_before_data_is_read(carnet, overrides, mes
     assert result.code == 1
     assert result.err.startswith("Error: ") and message in result.err
     assert not [path for path in tmp_path.cwd().rglob("*") if path.is_file()]
+
+
+def test_training_says_how_many_words_are_unknown(carnet, tmp_path):
+    data = own_data(tmp_path / "data", caption=lambda image, view: f"common w{image}x{view}")
+    data += ["data.min_word_count=2", "trainer.max_epochs=1"]
+    assert "Unknown words: 50.0%" in carnet("train", *data, WORDS).out
+    assert "Unknown words" not in carnet("train", *data).out
 
 
 def test_too_few_words_get_their_own_message(carnet):

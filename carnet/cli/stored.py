@@ -58,11 +58,14 @@ def with_parent_model(typed: Plain) -> Plain:
 
     path, keys = find_checkpoint(typed["init_from"]).absolute(), typed_overrides()
     stored = Checkpoint.load(path, typed["trust"] is True).settings
-    parent, config = stored.plain(), dict(typed, init_from=str(path))
+    config: Plain = {**typed, "init_from": str(path)}
+    parent = stored.plain()
     if parent["data"]["name"] == config["data"]["name"]:
         for name in ("splits", "split_seed"):
             if f"data.{name}" not in keys:
                 config["data"][name] = parent["data"][name]
+    if "data.tokenizer" not in keys:
+        config["data"]["tokenizer"] = parent["data"]["tokenizer"]
     if "experiment" in keys:
         return config
     for key in keys.keys() & WIDTHS:
@@ -77,8 +80,6 @@ def with_parent_model(typed: Plain) -> Plain:
         for name in config[group].keys() & parent[group].keys() & {*WIDTHS, "pooled_region"}:
             if f"{group}.{name}" not in keys:
                 config[group][name] = parent[group][name]
-    if "data.tokenizer" not in keys:
-        config["data"]["tokenizer"] = parent["data"]["tokenizer"]
     for key in keys:
         if "." in key and key.partition(".")[0] in (*MODEL_GROUPS, "optimizer"):
             _copy(key, typed, config)

@@ -91,15 +91,14 @@ def first_model(
 @torch.no_grad()
 def _load_word_vectors(model: CaptionModel, path: Path) -> str:
     """Words that the file lacks get random rows of the same spread. Returns the coverage."""
-    tokenizer = model.tokenizer
-    ids = {word: n for n, word in enumerate(tokenizer.tokens) if tokenizer.special.is_text(n)}
-    vectors = read_vectors(path, ids)
+    ids = model.tokenizer.whole_words()  # two ids may spell one word, such as "Dog" and "dog"
+    vectors = read_vectors(path, set(ids.values()))
     require(vectors, f"{path} has none of the {len(ids):,} words of the vocabulary.")
-    words = sorted(vectors, key=ids.__getitem__)
-    found = torch.from_numpy(np.stack([vectors[word] for word in words])).float()
+    rows = [row for row, word in ids.items() if word in vectors]
+    found = torch.from_numpy(np.stack([vectors[ids[row]] for row in rows])).float()
     table = model.decoder.embedding.weight
     table.normal_(std=float(found.std()))
-    table[[ids[word] for word in words]] = found
+    table[rows] = found
     return f"Word vectors cover {len(found):,} of {len(ids):,} words ({len(found) / len(ids):.1%})."
 
 

@@ -8,6 +8,7 @@ from pytorch_lightning.loggers import TensorBoardLogger, WandbLogger
 
 from carnet.data.features.region_files import open_outside_features
 from carnet.data.features.sources import ImageSources
+from carnet.data.text_statistics import unknown_words_note
 from carnet.errors import require
 from carnet.inference.results import write_results
 from carnet.metrics import SCORE_KEYS
@@ -47,6 +48,8 @@ def fit(settings: TrainSettings, run: Run) -> None:
     images = ", ".join(f"{len(records):,} {split}" for split, records in corpus.splits.items())
     size = sum(parameter.numel() for parameter in module.trained.values())
     say(f"Images: {images}. Tokens: {len(model.tokenizer):,}. Trainable parameters: {size:,}.")
+    if note := unknown_words_note(model.tokenizer, corpus.training_captions):
+        say(note)
 
     if not (last and _is_over(position, settings, last.settings, trainer)):
         require(

@@ -98,7 +98,7 @@ class CaptionModule(LightningModule):
             torch.distributed.all_gather_object(parts, parts[0])
         _, captions, references = zip(*sorted(row for own, _ in parts for row in own), strict=True)
         loss, tokens = np.sum([row for _, own in parts for row in own], axis=0).tolist()
-        self.scores = Scorer(references, self.settings.data.tokenizer).summary(captions)
+        self.scores = Scorer(references, self.model.tokenizer.scoring).summary(captions)
         self.scores["loss"] = loss / tokens
         self.captioned, self.losses = [], []
         self.log_dict({f"val/{k}": float(x) for k, x in self.scores.items()}, sync_dist=True)

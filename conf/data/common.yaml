@@ -6,8 +6,8 @@ splits: [0.6, 0.3, 0.1]  # train, val and test, for images that have no split of
 split_seed: 0
 max_bad_fraction: 0.01  # of the captions; more than this refuses the run
 tokenizer: words  # or subwords, or characters
-min_word_count: 5
-max_caption_length: 40  # tokens per sentence; longer ones are cut, for training only
+min_word_count: 5  # the uses that a word, or a subword, needs to get a token
+max_caption_length: 40  # words per sentence; longer ones are cut, for training only
 paragraphs: false
 max_sentences: 6  # per paragraph, for training only
 join_captions: false  # make one paragraph of each image's captions
