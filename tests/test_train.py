@@ -129,7 +129,10 @@ def test_a_model_that_cannot_see_a_difference_gets_a_warning(carnet, tmp_path):
     for number, path in enumerate((tmp_path / "data").glob("*.png")):
         noise_picture(0).save(path)
         path.write_bytes(path.read_bytes() + bytes(number))  # other files, the same picture
-    assert "ignores the image" in carnet("train", *data, "data.merge_copies=false").err
+    assert (
+        "ignores the image"
+        in carnet("train", *data, "data.merge_copies=false", "data.conventions=false").err
+    )
 
 
 def test_text_without_spaces_needs_and_gets_a_character_tokenizer(carnet, tmp_path):
