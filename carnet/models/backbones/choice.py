@@ -15,6 +15,7 @@ BACKBONES = {
     "siglip": "carnet.models.backbones.hub_backbones:Siglip",
     "dinov2": "carnet.models.backbones.hub_backbones:Dinov2",
     "detr": "carnet.models.backbones.hub_backbones:Detr",
+    "smolvlm": "carnet.models.backbones.smolvlm:SmolVlm",
 }
 
 

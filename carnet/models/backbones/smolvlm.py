@@ -1,0 +1,64 @@
+"""SmolVLM's vision tower and connector (Marafioti et al. 2025), whose regions are its image tokens."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+import transformers
+from torch import Tensor, nn
+
+from carnet.errors import require
+from carnet.models.backbones.hub_backbones import HubBackbone, _read_settings, read_network_settings
+from carnet.models.kernels import is_accelerated
+from carnet.models.kernels.frozen import LinearGelu
+from carnet.types import Features
+
+
+class SmolVlm(HubBackbone):
+    """The picture is squashed into one tile, as with its processor's `do_image_splitting=False`."""
+
+    network_class, layers_name = "Idefics3Model", "encoder.layers"  # SmolVLM2 has the same layers
+
+    def __init__(
+        self,
+        weights: str,
+        pretrained: bool = True,
+        bfloat16: bool = False,
+        settings: dict[str, Any] | None = None,
+        revision: str | None = None,
+    ) -> None:
+        if settings is None:
+            settings, revision = _read_settings(weights, revision)
+            whole = read_network_settings(weights, revision, "")
+            is_ours = whole.get("model_type") in ("idefics3", "smolvlm")
+            require(is_ours, f"encoder.weights={weights} is not of the SmolVLM family.")
+            # The language model is the decoder's to load, so here it has no layers.
+            text = whole["text_config"] | {"num_hidden_layers": 0}
+            settings["network"] = whole | {"text_config": text, "hidden_size": text["hidden_size"]}
+        size = settings["network"]["vision_config"]["image_size"]
+        super().__init__(weights, pretrained, size, None, None, bfloat16, settings, revision)
+        self.preprocessing = replace(self.preprocessing, interpolation="lanczos")
+        del self.network.text_model
+
+        tower = self.network.vision_model
+        transformers.AttentionInterface.register("carnet_vision", _attention)
+        tower.set_attn_implementation("carnet_vision")
+        if tower.config.hidden_act == "gelu_pytorch_tanh":
+            for layer in tower.encoder.layers:
+                layer.mlp.fc1.__class__, layer.mlp.activation_fn = LinearGelu, nn.Identity()
+
+    def extract(self, pixels: Tensor) -> Features:
+        tokens = self.network.connector(self.network.vision_model(pixels).last_hidden_state)
+        return Features(tokens.mean(1), tokens)
+
+
+def _attention(
+    _: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, scaling: float, **__: Any
+) -> tuple[Tensor, None]:
+    """Each [B, heads, N, d]. On a CPU, plain products that fit its cache beat the fused kernel."""
+    if not (query.is_cpu and is_accelerated()):
+        return F.scaled_dot_product_attention(query, key, value, scale=scaling).transpose(1, 2), None
+    images = zip(query * scaling, key, value, strict=True)
+    heads = [[(q @ k.T).softmax(1) @ v for q, k, v in zip(*each, strict=True)] for each in images]
+    return torch.stack([torch.stack(each, dim=1) for each in heads]), None
