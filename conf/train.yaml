@@ -35,6 +35,7 @@ augment:
   transforms: {}  # add one with +augment.transforms.NAME._target_=module.Class
 
 captions_per_image: null  # draw this many each epoch; null is all
+sentence_case: false  # learn each caption with a capital first, and a full stop last
 word_vectors: null  # a fastText or GloVe text file
 freeze_word_vectors: false
 

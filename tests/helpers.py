@@ -5,6 +5,7 @@ import io
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,12 +21,13 @@ from carnet.cli.launch import CONF, plain
 from carnet.models.build import build_model
 from carnet.settings.component import Component
 from carnet.settings.training import TrainSettings
+from carnet.text.pretrained import Prompt
 from carnet.text.words import SPECIAL_NAMES, WordTokenizer
 from carnet.types import Features
 
 PAD, BOS, EOS, SEP, UNK, FIRST_WORD = range(len(SPECIAL_NAMES) + 1)  # of a `WordTokenizer`
 ROOT = Path(__file__).parent.parent
-DECODERS = sorted(path.stem for path in (CONF / "decoder").glob("*.yaml"))
+DECODERS = sorted({path.stem for path in (CONF / "decoder").glob("*.yaml")} - {"language_model"})
 
 # A run of a second or two, with no download.
 TINY_ENCODER = [
@@ -101,6 +103,13 @@ def small_model(decoder, *overrides, vocabulary_size=12, feature_dim=10, width=1
     torch.manual_seed(0)
     settings = configured(f"decoder={decoder}", f"hidden_dim={width}", *overrides)
     tokenizer = numbered_tokenizer(vocabulary_size, settings.data.paragraphs)
+    if decoder == "language_model":
+        tokenizer.prompt = Prompt([FIRST_WORD], [FIRST_WORD + 1, FIRST_WORD + 2], EOS)
+        tiny = {"model_type": "llama", "hidden_size": width, "intermediate_size": width}
+        tiny |= {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
+        tiny |= {"vocab_size": vocabulary_size, "initializer_range": 0.3}
+        own = settings.decoder.updated(settings=tiny, pretrained=False, bfloat16=False)
+        settings = replace(settings, decoder=own)
     return build_model(settings, None, feature_dim, tokenizer).eval()
 
 

@@ -35,6 +35,8 @@ VARIANTS = [
     ["vHCAttention", "decoder.layers=2", "attention.gate=false", "encoder_dim=null"],
     ["vHCAttention", "head.pooled_region=true", "head.layer_norm=true"],
     ["transformer", "attention=soft", "embedding_dim=10"],
+    ["language_model", "decoder.tuning=full"],
+    ["language_model", "decoder.tuning=full", "head=grid", "encoder_dim=8"],
 ]
 every_variant = pytest.mark.parametrize("variant", VARIANTS, ids=" ".join)
 
@@ -94,7 +96,10 @@ def test_a_wide_beam_equals_enumeration(variant, length_penalty):
 def test_a_batch_equals_its_images_one_at_a_time(variant):
     model, features = small_model(*variant), random_features(7)
     with torch.no_grad():
-        model.decoder.output.weight.mul_(8)  # so that images end at different steps
+        output = (
+            model.decoder.network.lm_head if "language_model" in variant else model.decoder.output
+        )
+        output.weight.mul_(8)  # so that images end at different steps
     together = beam(model.decoder, model.encode(features), max_length=12)
     for image, found in enumerate(together):
         memory = model.encode(select_rows(features, torch.tensor([image])))

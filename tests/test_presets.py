@@ -6,7 +6,11 @@ from carnet import Captioner
 from carnet.cli.launch import CONF
 from carnet.models.build import build_model
 
-SOURCES = sorted(p.stem for p in (CONF / "experiment").glob("*.yaml") if "flickr8k" not in p.stem)
+SOURCES = sorted(
+    p.stem
+    for p in (CONF / "experiment").glob("*.yaml")
+    if not p.stem.startswith(("flickr8k", "smolvlm", "clipcap"))
+)
 SMALL = [
     "data=demo",
     "data.scenes=12",

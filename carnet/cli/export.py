@@ -24,7 +24,8 @@ def run(config: Plain) -> None:
     settings = ExportSettings.parse(config)
     from carnet.models.backbones.hub import names_folder
     from carnet.storage.checkpoint import Checkpoint, find_checkpoint
-    from carnet.storage.encoder import BACKBONE, to_stored_names
+    from carnet.storage.encoder import BACKBONE
+    from carnet.storage.weights import to_stored_names
 
     source = find_checkpoint(settings.ckpt)
     output = Outputs([source]).claim(settings.output, EXPORT)
@@ -37,18 +38,32 @@ def run(config: Plain) -> None:
         }
     encoder = checkpoint.settings.encoder
     is_local = names_folder(str(encoder.get("weights")))  # so nobody else can fetch them
-    if (settings.backbone or is_local) and (backbone := checkpoint.model().backbone):
+    decoder = checkpoint.settings.decoder
+    with_language_model = decoder.get("pretrained") and (
+        settings.backbone or names_folder(decoder.get("weights"))
+    )
+    model = checkpoint.model() if settings.backbone or is_local or with_language_model else None
+    if model and with_language_model:
+        own = model.decoder.network.state_dict(prefix="decoder.network.")  # type: ignore[union-attr]
+        checkpoint.weights = to_stored_names(model, own) | checkpoint.weights
+        checkpoint.weights.pop("decoder.base_hash", None)
+        decoder = decoder.updated(
+            weights="included", revision=None, pretrained=False, settings=model.decoder.settings
+        )
+    if model and (settings.backbone or is_local) and (backbone := model.backbone):
         require(not search.rerank, "Reranking needs the text tower too: add search.rerank=0.")
         own = backbone.state_dict(prefix=BACKBONE)
         others = {
             name: x for name, x in checkpoint.weights.items() if not name.startswith(BACKBONE)
         }
-        checkpoint.weights = others | to_stored_names(backbone, own)
+        checkpoint.weights = others | to_stored_names(model, own)
         checkpoint.encoder = replace(checkpoint.encoder, architecture=backbone.architecture())
         if is_local and backbone.architecture():
             print("The backbone is included, as its weights came from a folder.")
             encoder = encoder.updated(weights="included", pretrained=False)
-    checkpoint.settings = _for_others(replace(checkpoint.settings, search=search, encoder=encoder))
+    checkpoint.settings = _for_others(
+        replace(checkpoint.settings, search=search, encoder=encoder, decoder=decoder)
+    )
     checkpoint.save(output)
     print(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB)")
 

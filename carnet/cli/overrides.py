@@ -12,8 +12,9 @@ PATH_KEYS = {
     *("data.root", "data.captions", "data.images", "plot"),
 }
 TEXT_KEYS = {
+    "decoder.prompt",
     "clear",
-    "encoder.weights",  # a name or a folder
+    *("encoder.weights", "decoder.weights"),  # a name or a folder
     *(f"data.{name}_column" for name in ("image", "caption", "id", "split", "group")),
 }
 FOLDER_KEYS = {"hydra.run.dir", "hydra.sweep.dir"}  # in which `${...}` keeps its meaning

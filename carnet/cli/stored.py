@@ -109,9 +109,10 @@ def with_absolute_paths(config: Plain) -> Plain:
         group, name = locate(config, key)
         if group.get(name):
             group[name] = absolute(group[name])
-    folder = Path(str(config["encoder"].get("weights")).removeprefix("local-dir:")).expanduser()
-    if "_target_" not in config["encoder"] and (folder / "config.json").is_file():
-        config["encoder"]["weights"] = absolute(folder)
+    for own in (config["encoder"], config["decoder"]):
+        folder = Path(str(own.get("weights")).removeprefix("local-dir:")).expanduser()
+        if "_target_" not in own and (folder / "config.json").is_file():
+            own["weights"] = absolute(folder)
     return config
 
 

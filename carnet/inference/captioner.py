@@ -154,11 +154,11 @@ class Captioner:
         backbone = self.models[0].backbone
         features = self.models[0].features(map_tensors(lambda x: x.to(self.device), images[0]))
         found = self.generate(generator, [features, *images[1:]], with_attention=True)
-        captions = []
+        captions, has_places = [], self.models[0].head.gives_regions
         for index, (best, picture) in enumerate(zip(found, pictures, strict=True)):
             words = self.tokenizer.words(best.tokens)
             attention = boxes = None
-            if best.attention is not None and features.regions is not None:
+            if best.attention is not None and features.regions is not None and has_places:
                 maps = best.attention[:, : features.regions.shape[1]].numpy()
                 pooled = [maps[word.places].mean(0) for word in words]
                 attention = np.array(pooled, maps.dtype).reshape(len(words), maps.shape[1])

@@ -11,6 +11,7 @@ COMPONENTS = {
     "head": {
         "pooled": "carnet.models.heads:PooledHead",
         "grid": "carnet.models.heads:GridHead",
+        "mapping": "carnet.models.heads:MappingHead",
         "highway": "carnet.models.heads:HighwayHead",
     },
     "attention": {
@@ -24,6 +25,7 @@ COMPONENTS = {
         "vHCAttention": "carnet.models.decoders.attend:VHCAttention",
         "updown": "carnet.models.decoders.updown:UpDown",
         "transformer": "carnet.models.decoders.transformer:Transformer",
+        "language_model": "carnet.models.decoders.language_model:LanguageModel",
         "hierarchical": "carnet.models.decoders.hierarchical:Hierarchical",
     },
 }
@@ -52,6 +54,7 @@ def build_model(
     make_decoder = settings.decoder.bind(
         settings.decoder.resolve(COMPONENTS["decoder"]),
         vocabulary_size=len(tokenizer),
+        tokenizer=tokenizer,
         memory_dim=head.memory_dim,
         attention=attention,
     )

@@ -8,14 +8,14 @@ from torch import Tensor, nn
 
 from carnet.errors import require
 from carnet.models.kernels import Dropout, Linear
-from carnet.settings.values import BelowOne, Width
+from carnet.settings.values import BelowOne, Few, Width
 from carnet.types import Features, Memory
 
 
 class Head(nn.Module, ABC):
     memory_dim: int
     reads_regions = True
-    gives_regions = True
+    gives_regions = True  # each for its place in the picture
 
     @abstractmethod
     def forward(self, features: Features) -> Memory: ...
@@ -100,6 +100,32 @@ class GridHead(Head):
         pooled = self.project_pooled(pooled)
         mask = None if mask is None else F.pad(mask, (0, 1), value=True)
         return Memory(pooled, torch.cat([regions, pooled[:, None]], dim=1), mask)
+
+
+class MappingHead(Head):
+    """ClipCap's MLP (Mokady et al. 2021): the pooled vector as a prefix for a language model."""
+
+    reads_regions = gives_regions = False
+
+    def __init__(
+        self,
+        feature_dim: int,
+        encoder_dim: Width,
+        prefix_length: Few,
+        standardise: bool,
+        dropout: BelowOne,
+    ) -> None:
+        super().__init__()
+        width = prefix_length * encoder_dim
+        self.standardise, self.memory_dim = standardise, encoder_dim
+        self.project = nn.Sequential(
+            Dropout(dropout), Linear(feature_dim, width // 2), nn.Tanh(), Linear(width // 2, width)
+        )
+
+    def forward(self, features: Features) -> Memory:
+        pooled = _standardised(features.pooled) if self.standardise else features.pooled
+        prefix = self.project(pooled).unflatten(1, (-1, self.memory_dim))
+        return Memory(prefix.mean(1), prefix)
 
 
 class Highway(nn.Module):

@@ -56,9 +56,9 @@ class Groups:
     width: int = -1
 
     @classmethod
-    def of(cls, group: np.ndarray, like: Tensor) -> Self:
+    def of(cls, group: np.ndarray, like: Tensor, multiple: int = 1) -> Self:
         places = places_in_groups(group)
-        width = int(places.max()) + 1
+        width = (int(places.max()) // multiple + 1) * multiple
         return cls(to_device(group * width + places, like), width)
 
     def table(self, rows: Tensor, groups: int) -> Tensor:

@@ -32,7 +32,7 @@ class DataSettings(Settings):
     splits: list[float]  # the shares of train, val and test
     split_seed: Seed
     max_bad_fraction: Share  # of the captions
-    tokenizer: Literal["words", "characters", "subwords"]
+    tokenizer: Literal["words", "characters", "subwords", "pretrained"]
     min_word_count: Count
     max_caption_length: Length  # per sentence, in training
     paragraphs: bool

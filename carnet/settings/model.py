@@ -8,7 +8,9 @@ from carnet.settings.component import Component
 
 MODEL_GROUPS = ("encoder", "head", "attention", "decoder")
 # A checkpoint chooses what is downloaded, so without consent it may name only these publishers.
-_KNOWN_WEIGHTS = re.compile(r"(google/|facebook/)?\w[\w.-]*")
+_KNOWN_WEIGHTS = re.compile(
+    r"((google|facebook|HuggingFaceTB|openai-community|distilbert)/)?\w[\w.-]*"
+)
 _LOCAL_FOLDER = re.compile(r"(local-dir:)?(/|[A-Za-z]:[/\\])\w")  # no code in it is run
 
 
@@ -22,9 +24,11 @@ class ModelSettings(Settings):
     def foreign_code(self) -> list[str]:
         """What building the model would load from outside carnet. It needs the user's consent."""
         targets = [getattr(self, group).target for group in MODEL_GROUPS]
-        weights = str(self.encoder.get("weights"))
-        is_safe = _KNOWN_WEIGHTS.fullmatch(weights) or _LOCAL_FOLDER.match(weights)
-        return [*filter(None, targets), *([] if is_safe else [weights])]
+        weights = [str(each.get("weights")) for each in (self.encoder, self.decoder)]
+        unknown = (
+            x for x in weights if not (_KNOWN_WEIGHTS.fullmatch(x) or _LOCAL_FOLDER.match(x))
+        )
+        return [*filter(None, targets), *dict.fromkeys(unknown)]
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,7 @@ class TrainSettings(ModelSettings):
 
     lr: Weight
     batch_size: Count  # images per device
+    sentence_case: bool  # train on captions that begin with a capital and end with a stop
     captions_per_image: Count | None  # drawn anew each epoch
     seed: Seed
     monitor: Monitor  # chooses best.ckpt
@@ -135,6 +136,12 @@ class TrainSettings(ModelSettings):
             "decoder=hierarchical and search.sentences need data.paragraphs=true.": (
                 not self.data.paragraphs
                 and (self.search.sentences or self.decoder.name == "hierarchical")
+            ),
+            "decoder=language_model and data.tokenizer=pretrained go together.": (
+                (self.decoder.name == "language_model") != (self.data.tokenizer == "pretrained")
+            ),
+            "A pretrained language model has its own embeddings, so it takes no word_vectors.": (
+                self.word_vectors and self.data.tokenizer == "pretrained"
             ),
             "search.rerank needs encoder=siglip, without fine-tuning.": (
                 self.search.reranks and (encoder.name != "siglip" or tuned)

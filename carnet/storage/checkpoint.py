@@ -17,9 +17,10 @@ from carnet.models.build import build_model
 from carnet.models.model import CaptionModel
 from carnet.settings.base import Plain
 from carnet.settings.training import TrainSettings
-from carnet.storage.encoder import BACKBONE, StoredEncoder, to_model_names
+from carnet.storage.encoder import BACKBONE, StoredEncoder
 from carnet.storage.migrations import FORMAT_KEY, FORMAT_VERSION, upgrade_checkpoint
 from carnet.storage.trust import require_no_foreign_code
+from carnet.storage.weights import load_weights
 from carnet.text.choice import load_tokenizer
 from carnet.text.tokenizer import Tokenizer
 
@@ -105,19 +106,6 @@ class Checkpoint:
 
 
 _STORED_AS_THEY_ARE = ("fingerprint", "weights", "epoch", "images", "training")
-
-
-def load_weights(model: CaptionModel, stored: dict[str, Tensor]) -> None:
-    """Only the backbone's weights may be absent."""
-    weights, own = to_model_names(model.backbone, stored), model.state_dict()
-    needed = {name for name in own if not name.startswith(BACKBONE)}
-    for name in sorted(needed | weights.keys()):
-        there, here = (list(x[name].shape) if name in x else "absent" for x in (weights, own))
-        require(
-            there == here,
-            f"The checkpoint does not fit the model: {name} is {there} there, and {here} here.",
-        )
-    model.load_state_dict(weights, strict=False)
 
 
 def find_checkpoint(name: str | Path) -> Path:

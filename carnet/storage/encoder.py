@@ -12,7 +12,6 @@ from carnet.settings.component import Component
 from carnet.types import Preprocessing
 
 BACKBONE = "backbone."  # begins the names of its weights in a model
-_NETWORK = f"{BACKBONE}network."
 
 
 @dataclass(frozen=True)
@@ -86,13 +85,3 @@ class StoredEncoder:
         return self.backbone_hash == backbone.weights_hash() or any(
             self.backbone_hash == hash_of(map(as_bytes, tensors)) for tensors in layouts
         )
-
-
-def to_stored_names(backbone: Backbone | None, by_name: dict[str, Any]) -> dict[str, Any]:
-    """Values by a model's parameter names, in their order, under the names that are stored."""
-    return by_name if backbone is None else backbone.with_stored_names(by_name, _NETWORK)
-
-
-def to_model_names(backbone: Backbone | None, by_name: dict[str, Any]) -> dict[str, Any]:
-    """The reverse of `to_stored_names`."""
-    return by_name if backbone is None else backbone.with_own_names(by_name, _NETWORK)

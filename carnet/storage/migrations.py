@@ -103,7 +103,12 @@ def _config_from_1(stored: Plain) -> Plain:
         own, defaults = _read_by_format_1(config[group], group), _FORMAT_1_DEFAULTS.get(group, {})
         choice = None if "_target_" in own else own.get("name")
         config[group] = defaults.get("", {}) | defaults.get(choice or "", {}) | own
-    return config | {"logger": {"tensorboard": _TENSORBOARD}, "callbacks": {}, "accelerate": True}
+    return config | {
+        "logger": {"tensorboard": _TENSORBOARD},
+        "callbacks": {},
+        "accelerate": True,
+        "sentence_case": False,
+    }
 
 
 def _read_by_format_1(values: Plain, group: str) -> Plain:

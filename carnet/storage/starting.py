@@ -16,10 +16,12 @@ from carnet.models.backbones.choice import build_backbone
 from carnet.models.build import build_model
 from carnet.models.model import CaptionModel
 from carnet.settings.training import TrainSettings
-from carnet.storage.checkpoint import Checkpoint, load_weights
-from carnet.storage.encoder import BACKBONE, StoredEncoder, to_model_names, to_stored_names
+from carnet.storage.checkpoint import Checkpoint
+from carnet.storage.encoder import BACKBONE, StoredEncoder
 from carnet.storage.seen import seen_images
+from carnet.storage.weights import load_weights, to_model_names, to_stored_names
 from carnet.text.choice import train_tokenizer
+from carnet.text.sentences import as_sentence
 from carnet.text.vectors import read_vectors, vector_width
 from carnet.text.words import SPECIAL_NAMES, WordTokenizer
 
@@ -45,7 +47,8 @@ def first_backbone(
     else:
         assert outside is not None
         stored = StoredEncoder(outside.width, None, None)
-    build_model(settings, backbone, stored.feature_dim, WordTokenizer(SPECIAL_NAMES, False))
+    if settings.data.tokenizer != "pretrained":  # a language model is too slow to load twice
+        build_model(settings, backbone, stored.feature_dim, WordTokenizer(SPECIAL_NAMES, False))
     if (path := settings.word_vectors) and (
         width := vector_width(Path(path))
     ) != settings.embedding_dim:
@@ -75,10 +78,17 @@ def first_model(
         "monitor=val/cider needs two validation images: CIDEr weighs words by their rarity.",
     )
 
-    tokenizer = train_tokenizer(
-        settings.data, corpus.training_captions, parent.tokenizer if parent else None
-    )
+    texts, tokenizer = corpus.training_captions, parent.tokenizer if parent else None
+    texts = list(map(as_sentence, texts)) if settings.sentence_case else texts
+    if settings.data.tokenizer == "pretrained":
+        from carnet.models.language.loading import pinned, read_tokenizer  # imports transformers
+
+        settings = replace(settings, decoder=pinned(settings.decoder))
+        tokenizer = read_tokenizer(settings.decoder, settings.data.paragraphs, texts)
+    else:
+        tokenizer = train_tokenizer(settings.data, texts, tokenizer)
     model = build_model(settings, backbone, encoder.feature_dim, tokenizer)
+    model.decoder.check()
     if settings.word_vectors:
         say(_load_word_vectors(model, Path(settings.word_vectors)))
     inherited = _inherit_weights(model, parent) if parent else {}
@@ -111,8 +121,8 @@ def _inherit_weights(model: CaptionModel, parent: Checkpoint) -> dict[str, torch
             weights[name] = torch.cat([old.float(), fresh[name][len(parent.tokenizer) :]])
     changed = {
         name: tensor
-        for name, tensor in to_model_names(model.backbone, weights).items()
+        for name, tensor in to_model_names(model, weights).items()
         if name.startswith(BACKBONE) and name in fresh and not torch.equal(tensor, fresh[name])
     }
     load_weights(model, weights)
-    return to_stored_names(model.backbone, changed)
+    return to_stored_names(model, changed)

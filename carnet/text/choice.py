@@ -9,6 +9,7 @@ from carnet.text.characters import CharacterTokenizer
 from carnet.text.format1 import SPACE, Format1Characters, Format1Words
 from carnet.text.language import SCORED_TOKENS, Language
 from carnet.text.pieces import MOST_PIECES_PER_WORD
+from carnet.text.pretrained import PretrainedTokenizer, Prompt
 from carnet.text.special import SPECIAL_NAMES
 from carnet.text.subwords import BYTES, SubwordTokenizer
 from carnet.text.tokenizer import Tokenizer
@@ -39,7 +40,7 @@ def load_tokenizer(
 ) -> Tokenizer:
     """`state` is plain data, which names neither code nor a file. Format 1 has none."""
     if state is None:
-        require(data.tokenizer != "subwords", "its tokenizer is missing.")
+        require(data.tokenizer in ("words", "characters"), "its tokenizer is missing.")
         kind = Format1Characters if data.tokenizer == "characters" else Format1Words
         return kind(tokens, data.paragraphs)
     language = Language(**state["language"])
@@ -48,6 +49,9 @@ def load_tokenizer(
         return WordTokenizer(tokens, data.paragraphs, language)
     most = state["pieces_per_word"]
     require_number("tokenizer.pieces_per_word", most, int, 1, MOST_PIECES_PER_WORD)
+    if data.tokenizer == "pretrained":
+        prompt = Prompt(**state["prompt"])
+        return PretrainedTokenizer(state["definition"], prompt, data.paragraphs, language, most)
     if data.tokenizer == "characters":
         return CharacterTokenizer(tokens, data.paragraphs, language, most)
     require(BYTES.keys() <= set(tokens), "its vocabulary is not one of subwords.")
@@ -60,7 +64,8 @@ def _inherited(parent: Tokenizer, kind: str) -> list[str]:
     if isinstance(parent, Format1Characters):
         was, tokens = "characters", [token.replace(SPACE, " ") for token in tokens]
     else:
-        was = next(name for name, each in TOKENIZERS.items() if isinstance(parent, each))
+        was = next((name for name, each in TOKENIZERS.items() if isinstance(parent, each)), "")
+        require(was, "init_from names a language model, so keep decoder=language_model.")
     require(
         kind in (was, "subwords"),
         f"init_from names a model of {was}, which cannot become one of {kind}. "

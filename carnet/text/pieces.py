@@ -117,13 +117,17 @@ class PieceTokenizer(Tokenizer):
     def _with_tokens(self, tokens: Sequence[str], sentences: Iterable[str]) -> Self:
         """A tokenizer like this, whose `pieces_per_word` is enough for the sentences."""
         new = type(self)(tokens, self.paragraphs, self.language, self.pieces_per_word)
+        new._fit_pieces_per_word(sentences)
+        return new
+
+    def _fit_pieces_per_word(self, sentences: Iterable[str]) -> None:
         for sentence in sentences:
-            if (count := len(new.pieces(sentence))) > lengths.most_pieces(0, new.pieces_per_word):
+            count = len(self.pieces(sentence))
+            if count > lengths.most_pieces(0, self.pieces_per_word):
                 words = lengths.measure(sentence).length // lengths.WORD
                 needed = math.ceil(count / lengths.most_pieces(words, 1))
-                new.pieces_per_word = max(new.pieces_per_word, needed)
-        new.pieces_per_word = min(new.pieces_per_word, MOST_PIECES_PER_WORD)
-        return new
+                self.pieces_per_word = max(self.pieces_per_word, needed)
+        self.pieces_per_word = min(self.pieces_per_word, MOST_PIECES_PER_WORD)
 
     def _word_ids(self, text: str) -> list[int]:
         return list(map(_word_id, self.language.scored_tokens(text)))

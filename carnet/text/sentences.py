@@ -87,3 +87,10 @@ def _ends_sentence(before: str, ending: str, after: str) -> bool:
         name_may_follow = abbreviation[0][0].isupper() and not USUAL_OPENER.match(following)
         return following[:1].isupper() and not name_may_follow
     return True
+
+
+def as_sentence(caption: str) -> str:
+    """With a capital first and a stop last, for captions that people typed in a hurry."""
+    text = re.sub(r" ([.,;:!?])(?= |$)", r"\1", " ".join(caption.split()))
+    text = text.lower() if text.isupper() else text
+    return text[:1].upper() + text[1:] + "." * text[-1:].isalnum()

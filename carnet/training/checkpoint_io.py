@@ -7,8 +7,9 @@ from typing import Any
 from pytorch_lightning.plugins import CheckpointIO
 
 from carnet.storage.checkpoint import Checkpoint
-from carnet.storage.encoder import BACKBONE, to_model_names, to_stored_names
+from carnet.storage.encoder import BACKBONE
 from carnet.storage.position import Position
+from carnet.storage.weights import is_fetched, to_model_names, to_stored_names
 from carnet.training.module import CaptionModule
 
 _DATA_STATE = "CaptionData"  # Lightning's key for the data module's state
@@ -22,46 +23,46 @@ class CarnetIO(CheckpointIO):
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
         module, start, state = self.module, self.module.start, dict(checkpoint)
-        backbone, position = module.model.backbone, Position(**state.pop(_DATA_STATE))
+        model, position = module.model, Position(**state.pop(_DATA_STATE))
         epoch = position.epoch + (position.batch > 0)
         tuned = module.trained if module.settings.finetune.tunes(epoch) else {}
-        learnt = {*to_model_names(backbone, start.weights), *tuned}
+        learnt = {*to_model_names(model, start.weights), *tuned}
         weights = {
             name: tensor
             for key, tensor in state.pop("state_dict").items()
-            if not (name := key.removeprefix("model.")).startswith(BACKBONE)
+            if not is_fetched(model, name := key.removeprefix("model."))
             or name in learnt
-            or start.encoder.architecture is not None
+            or (name.startswith(BACKBONE) and start.encoder.architecture is not None)
         }
         training = None
         if "optimizer_states" in state and Path(path) != self.best:
             del state["loops"]
             training = state | {
                 "position": vars(position),
-                "parameters": list(to_stored_names(backbone, module.trained)),
-                "unaveraged": to_stored_names(backbone, state.get("unaveraged", {})),
+                "parameters": list(to_stored_names(model, module.trained)),
+                "unaveraged": to_stored_names(model, state.get("unaveraged", {})),
             }
-        weights = to_stored_names(backbone, weights)
+        weights = to_stored_names(model, weights)
         replace(start, weights=weights, epoch=epoch, training=training).save(Path(path))
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        stored, backbone = Checkpoint.load(Path(path), trust=True), self.module.model.backbone
+        stored, model = Checkpoint.load(Path(path), trust=True), self.module.model
         state = dict(stored.training or {})
         position = Position(**state["position"])
         # The optimiser numbers its parameters, and a library may have changed their order.
-        numbers = to_model_names(backbone, {name: n for n, name in enumerate(state["parameters"])})
+        numbers = to_model_names(model, {name: n for n, name in enumerate(state["parameters"])})
         [optimizer], order = state["optimizer_states"], map(numbers.get, self.module.trained)
         moments = {
             n: optimizer["state"][old] for n, old in enumerate(order) if old in optimizer["state"]
         }
-        weights = to_model_names(backbone, stored.weights)
+        weights = to_model_names(model, stored.weights)
         return state | {
             "pytorch-lightning_version": "2.6.0",  # whose layout this is; later ones upgrade it
             "epoch": position.epoch,
             "global_step": position.steps,
             "loops": {"fit_loop": _loop_counters(position)},
             "state_dict": {f"model.{name}": tensor for name, tensor in weights.items()},
-            "unaveraged": to_model_names(backbone, state["unaveraged"]),
+            "unaveraged": to_model_names(model, state["unaveraged"]),
             "optimizer_states": [optimizer | {"state": moments}],
             _DATA_STATE: vars(position),
         }

@@ -16,6 +16,7 @@ from carnet.data.features.sources import ImageSources, Source
 from carnet.errors import STOP_SIGNALS, require
 from carnet.settings.training import TrainSettings
 from carnet.storage.position import Position
+from carnet.text.sentences import as_sentence
 from carnet.text.tokenizer import Tokenizer
 from carnet.types import Batch, map_tensors
 
@@ -33,10 +34,14 @@ class CaptionData(LightningDataModule):
         self.settings, self.corpus, self.sources = settings, corpus, sources
         self.position = Position()
         limits = settings.data.max_caption_length, settings.data.max_sentences
+
+        def encode(text: str) -> list[int]:
+            return tokenizer.encode(as_sentence(text) if settings.sentence_case else text, *limits)
+
         self.train, self.val = (
             CaptionedImages(
                 records,
-                [[tokenizer.encode(text, *limits) for text in each.captions] for each in records],
+                [list(map(encode, each.captions)) for each in records],
                 tokenizer.special.bos,
             )
             for records in (corpus.splits["train"], corpus.splits["val"])

@@ -43,6 +43,7 @@ def fit(settings: TrainSettings, run: Run) -> None:
     corpus = training_corpus(settings.data, outside, say, last, parent)
     model, start = first_model(settings, backbone, encoder, corpus, last, parent, say)
     io.module = module = CaptionModule(model, start)
+    settings = start.settings  # which now name the commits that were downloaded
     sources = ImageSources(backbone, outside, corpus.digests, model.head.reads_regions)
     data = CaptionData(settings, corpus, model.tokenizer, sources)
     images = ", ".join(f"{len(records):,} {split}" for split, records in corpus.splits.items())

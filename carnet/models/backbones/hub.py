@@ -14,12 +14,12 @@ def names_folder(weights: str) -> bool:
 
 
 def local_folder(weights: str, revision: str | None) -> Path | None:
-    """The folder that `encoder.weights` names, or None for a name on the hub."""
+    """The folder that a `weights` setting names, or None for a name on the hub."""
     if not names_folder(weights):
         return None
     folder = Path(weights.removeprefix("local-dir:"))
-    require(not revision, f"encoder.revision is for the hub, and {folder} is a folder.")
-    require(folder.is_dir(), f"encoder.weights={weights}: there is no such folder.")
+    require(not revision, f"A revision is for the hub, and {folder} is a folder.")
+    require(folder.is_dir(), f"The weights {weights}: there is no such folder.")
     require(
         (folder / "config.json").is_file(),
         f"{folder} has no config.json. Give a folder as the model's hub repository holds it.",

@@ -27,7 +27,7 @@ _UNSAFE_SETTINGS = (
 def read_network_settings(weights: str, revision: str | None, tower: str) -> dict[str, Any]:
     """As published, which every version of transformers reads. A model may have two towers."""
     settings = transformers.PreTrainedConfig.get_config_dict(weights, revision=revision)[0]
-    return _safe(settings.get(tower, settings))
+    return safe_settings(settings.get(tower, settings))
 
 
 def load_network(
@@ -52,23 +52,23 @@ def load_network(
 
 
 def _config(network_class: Any, settings: dict[str, Any]) -> Any:
-    settings = _safe(settings)
+    settings = safe_settings(settings)
     if settings.get("model_type") == "detr":  # or early versions would first download a ResNet
         settings["use_pretrained_backbone"] = False
     return network_class.config_class(**settings)
 
 
-def _safe(settings: Any) -> Any:
+def safe_settings(settings: Any) -> Any:
     if not isinstance(settings, dict):
         return settings
     return {
-        key: _safe(value)
+        key: safe_settings(value)
         for key, value in settings.items()
         if not any(word in str(key) for word in _UNSAFE_SETTINGS)
     }
 
 
-def _read_settings(weights: str, revision: str | None) -> tuple[dict[str, Any], str | None]:
+def read_settings(weights: str, revision: str | None) -> tuple[dict[str, Any], str | None]:
     """Those of the network and of its input, and the commit that they come from."""
     folder = local_folder(weights, revision)
     network = read_network_settings(weights, revision, "vision_config")
@@ -105,7 +105,7 @@ class HubBackbone(Backbone):
         """`settings` are the published ones, where a checkpoint has kept them."""
         network_class = getattr(transformers, self.network_class)
         if settings is None:
-            settings, revision = _read_settings(weights, revision)
+            settings, revision = read_settings(weights, revision)
         if pretrained:
             network = load_network(network_class, weights, revision, settings["network"])
         else:
@@ -127,7 +127,7 @@ class HubBackbone(Backbone):
                 module.register_forward_pre_hook(_tokens_first_in_memory)
 
     def architecture(self) -> dict[str, Any]:
-        return {"settings": _safe(self.settings)}
+        return {"settings": safe_settings(self.settings)}
 
     def published_weights(self) -> dict[str, Tensor]:
         """What `save_pretrained` would write."""

@@ -1,4 +1,4 @@
-"""SmolVLM's vision tower and connector (Marafioti et al. 2025), whose regions are its image tokens."""
+"""SmolVLM's vision tower and connector (Marafioti et al. 2025). Its regions are image tokens."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,7 +9,7 @@ import transformers
 from torch import Tensor, nn
 
 from carnet.errors import require
-from carnet.models.backbones.hub_backbones import HubBackbone, _read_settings, read_network_settings
+from carnet.models.backbones.hub_backbones import HubBackbone, read_network_settings, read_settings
 from carnet.models.kernels import is_accelerated
 from carnet.models.kernels.frozen import LinearGelu
 from carnet.types import Features
@@ -29,7 +29,7 @@ class SmolVlm(HubBackbone):
         revision: str | None = None,
     ) -> None:
         if settings is None:
-            settings, revision = _read_settings(weights, revision)
+            settings, revision = read_settings(weights, revision)
             whole = read_network_settings(weights, revision, "")
             is_ours = whole.get("model_type") in ("idefics3", "smolvlm")
             require(is_ours, f"encoder.weights={weights} is not of the SmolVLM family.")
@@ -58,7 +58,9 @@ def _attention(
 ) -> tuple[Tensor, None]:
     """Each [B, heads, N, d]. On a CPU, plain products that fit its cache beat the fused kernel."""
     if not (query.is_cpu and is_accelerated()):
-        return F.scaled_dot_product_attention(query, key, value, scale=scaling).transpose(1, 2), None
+        return F.scaled_dot_product_attention(query, key, value, scale=scaling).transpose(
+            1, 2
+        ), None
     images = zip(query * scaling, key, value, strict=True)
     heads = [[(q @ k.T).softmax(1) @ v for q, k, v in zip(*each, strict=True)] for each in images]
     return torch.stack([torch.stack(each, dim=1) for each in heads]), None

@@ -24,6 +24,7 @@ class Decoder(nn.Module, ABC):
     output: nn.Linear  # a row per token, as in the embedding
     special: SpecialTokens  # its tokenizer's, from `adopt`
     idle_outputs: tuple[int, ...] = ()  # columns of the logits that `step` never lets be drawn
+    fetched: frozenset[str] = frozenset()  # published weights, which a checkpoint leaves out
     static_graph = False  # whether `forward` runs the same operations whatever the words are
 
     @torch.no_grad()
@@ -32,6 +33,13 @@ class Decoder(nn.Module, ABC):
         self.special = special
         if (bias := getattr(getattr(self, "output", None), "bias", None)) is not None:
             bias[[special.pad, special.bos, special.sep]] = -math.log(len(bias))  # they are rare
+
+    def check(self) -> None:
+        """Refuse a decoder that a new run should not train."""
+
+    def stored_name(self, name: str) -> str:
+        """What a checkpoint calls one of its weights."""
+        return name
 
     @abstractmethod
     def start(self, memory: Memory) -> tuple[Context, State]:

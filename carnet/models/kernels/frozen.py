@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from carnet.models.kernels.linear import Linear, onednn_dtype
+from carnet.models.kernels.linear import Linear
+from carnet.models.kernels.onednn import onednn_dtype, product, reordered
 
 
 class FrozenLinear(nn.Linear):
@@ -26,9 +27,9 @@ class FrozenLinear(nn.Linear):
         if key not in self.prepared:
             weight = self.weight.detach().to(rows.dtype)
             weight = weight.T.contiguous() if transposed else weight
-            self.prepared[key] = torch.ops.mkldnn._reorder_linear_weight(weight, 128)
+            self.prepared[key] = reordered(weight)
         bias = None if transposed or self.bias is None else self.bias.to(rows.dtype)
-        return torch.ops.mkldnn._linear_pointwise(rows, self.prepared[key], bias, "none", [], "")
+        return product(rows, self.prepared[key], bias)
 
 
 class _FrozenProduct(torch.autograd.Function):
@@ -55,5 +56,4 @@ class LinearGelu(Linear):
     def forward(self, input: Tensor) -> Tensor:
         if torch.is_grad_enabled() or (dtype := onednn_dtype(input)) is None:
             return F.gelu(super().forward(input), approximate="tanh")
-        operands = (each.to(dtype) for each in (input, self.weight, self.bias))
-        return torch.ops.mkldnn._linear_pointwise(*operands, "gelu", [], "tanh")
+        return product(input.to(dtype), self.weight.to(dtype), self.bias.to(dtype), gelu=True)

@@ -56,13 +56,17 @@ def swap_linear_layers(network: nn.Module) -> None:
             module.__class__ = Linear
 
 
-def _rounded_up(*parts: Tensor) -> Tensor:
-    """The parts' rows, then zeros up to a round number: a sixteenth more at most, or 7 rows.
+def spare_rows(count: int) -> int:
+    """How many more make a round number: a sixteenth at most, or 7.
 
     oneDNN compiles a kernel for each shape, which can cost more than the product, and 4 MB.
     """
-    count = sum(map(len, parts))
-    extra = -count % max(8, 2 ** count.bit_length() // 32) if count > 8 else 0
+    return -count % max(8, 2 ** count.bit_length() // 32) if count > 8 else 0
+
+
+def _rounded_up(*parts: Tensor) -> Tensor:
+    """The parts' rows, then zeros up to a round number."""
+    extra = spare_rows(sum(map(len, parts)))
     if len(parts) == 1 and not extra:
         return parts[0].contiguous()
     return torch.cat([*parts, parts[0].new_zeros(extra, parts[0].shape[1])])

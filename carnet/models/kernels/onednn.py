@@ -33,9 +33,10 @@ def works(trial: Callable[[], object]) -> bool:
         return False
 
 
-def product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
-    """rows @ matrix.T + bias"""
-    return torch.ops.mkldnn._linear_pointwise(rows, matrix, bias, "none", [], "")
+def product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None, gelu: bool = False) -> Tensor:
+    """rows @ matrix.T + bias, perhaps followed by GELU's tanh form."""
+    then = ("gelu", [], "tanh") if gelu else ("none", [], "")
+    return torch.ops.mkldnn._linear_pointwise(rows, matrix, bias, *then)
 
 
 def reordered(matrix: Tensor) -> Tensor:

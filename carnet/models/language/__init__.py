@@ -1,0 +1,1 @@
+"""What `decoders/language_model.py` needs to run a causal language model from transformers."""
