@@ -238,3 +238,13 @@ def test_mlflow_logs_to_a_local_store(tmp_path, monkeypatch):
     [logged] = mlflow.search_runs(experiment_names=["carnet"], output_format="list")
     assert (logged.info.status, logged.data.params["hidden_dim"]) == ("FINISHED", "32")
     assert logged.data.metrics["final/val_cider"] == scores["cider"]
+
+
+class Unstorable(Callback):
+    def state_dict(self):
+        return {"folder": Path()}
+
+
+def test_a_callbacks_state_never_makes_a_checkpoint_unreadable(carnet):
+    result = carnet("train", *QUICK, "+callbacks.mine._target_=test_lightning.Unstorable")
+    assert result.code == 1 and "callback Unstorable may hold only" in result.err

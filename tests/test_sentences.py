@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from carnet.text.sentences import split_sentences
+from carnet.text.sentences import as_sentence, split_sentences
 
 
 def words(text):
@@ -74,3 +74,9 @@ def test_stanford_paragraphs_lose_no_word(real_data):
         sentences = split_sentences(record["paragraph"])
         assert sentences
         assert words(" ".join(sentences)) == words(record["paragraph"])
+
+
+def test_sentence_case_changes_only_the_ends_and_shouting():
+    typed = ["a dog , in Paris .", "TWO ELEPHANTS", "Is it?", "an NFL  game"]
+    expected = ["A dog, in Paris.", "Two elephants.", "Is it?", "An NFL game."]
+    assert list(map(as_sentence, typed)) == expected

@@ -1,5 +1,6 @@
 """The checkpoint file: plain data and tensors, saved atomically and loaded without running code."""
 
+import io
 import pickle
 import zipfile
 from collections.abc import Sequence
@@ -106,6 +107,17 @@ class Checkpoint:
 
 
 _STORED_AS_THEY_ARE = ("fingerprint", "weights", "epoch", "images", "training")
+
+
+def require_plain(content: object, what: str) -> None:
+    """Refuse to store what could not be loaded again without running code."""
+    try:
+        torch.save(content, file := io.BytesIO())
+        torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    except (pickle.PickleError, AttributeError, TypeError) as error:
+        raise CarnetError(
+            f"{what} may hold only tensors, numbers, text, lists and dicts."
+        ) from error
 
 
 def find_checkpoint(name: str | Path) -> Path:

@@ -137,8 +137,9 @@ class Run:
         self.environment_file.unlink()
 
     def _require_free(self) -> None:
+        own = self.environment_file, self.last.parent
         require(
-            not (self.config_file.exists() and self.last.parent.exists()),
+            not (self.config_file.exists() and any(map(Path.exists, own))),
             f"{self.folder} already holds a run. Choose another folder, or continue it with "
             f"resume={shlex.quote(str(self.folder))}",
         )

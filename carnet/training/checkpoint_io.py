@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning.plugins import CheckpointIO
+from pytorch_lightning.plugins import Checkpoint
 
-from carnet.storage.checkpoint import Checkpoint
+from carnet.storage.checkpoint import Checkpoint, require_plain
 from carnet.storage.encoder import BACKBONE
 from carnet.storage.position import Position
 from carnet.storage.weights import is_fetched, to_model_names, to_stored_names
@@ -35,8 +35,10 @@ class CarnetIO(CheckpointIO):
             or (name.startswith(BACKBONE) and start.encoder.architecture is not None)
         }
         training = None
-        if "optimizer_states" in state and Path(path) != self.best:
+        if "optimizer_states" in state and Path(path).resolve() != self.best:
             del state["loops"]
+            for name, own in state["callbacks"].items():
+                require_plain(own, f"The state_dict of the callback {name}")
             training = state | {
                 "position": vars(position),
                 "parameters": list(to_stored_names(model, module.trained)),

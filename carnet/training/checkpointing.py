@@ -2,6 +2,7 @@
 
 import math
 import signal
+import sys
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -57,13 +58,19 @@ class Patience(EarlyStopping):
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.sanity_checking:
             return
-        batches = trainer.num_training_batches
+        batches, is_last_stage = (
+            trainer.num_training_batches,
+            trainer.current_epoch + 1 >= self.last_stage,
+        )
         between = (trainer.val_check_batch or batches) * (trainer.check_val_every_n_epoch or 1)
-        is_counted = self.epochs is not None and trainer.current_epoch + 1 >= self.last_stage
-        checks = math.ceil((self.epochs or 0) * batches / between)
-        self.patience = checks if is_counted else 10**9
+        self.patience = (
+            math.ceil(self.epochs * batches / between)
+            if self.epochs and is_last_stage
+            else sys.maxsize
+        )
         super().on_validation_end(trainer, module)
-        self.wait_count *= trainer.current_epoch + 1 >= self.last_stage
+        if not is_last_stage:
+            self.wait_count = 0
 
     def state_dict(self) -> dict[str, Any]:
         return {"score": float(self.best_score), "waited": self.wait_count}

@@ -22,7 +22,8 @@ class ProgressBar(TQDMProgressBar):
     """Lightning's, on standard error, and with epochs that count from 1."""
 
     def __init__(self) -> None:
-        super().__init__(refresh_rate=1 if sys.stderr.isatty() else 100)
+        in_terminal = 10 if torch.cuda.is_available() else 1  # showing the loss waits for a GPU
+        super().__init__(refresh_rate=in_terminal if sys.stderr.isatty() else 100)
 
     def init_train_tqdm(self) -> Any:
         return tqdm(unit="batch", leave=False, smoothing=0, disable=self.is_disabled)
@@ -53,7 +54,7 @@ class Examples(Callback):
         boards = [each for each in trainer.loggers if isinstance(each, TensorBoardLogger)]
         if batch_idx or not (boards and batch.indices and trainer.is_global_zero):
             return
-        data, step = trainer.datamodule, trainer.global_step
+        data, step = trainer.datamodule, max(trainer.global_step - 1, 0)  # as Lightning counts
         records = [data.val.records[index] for index in batch.indices[:EXAMPLES]]
         images = [map_tensors(lambda tensor: tensor[:EXAMPLES], batch.images)]
         with torch.autocast(module.device.type, enabled=False):

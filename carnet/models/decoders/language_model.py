@@ -112,7 +112,7 @@ class LanguageModel(Decoder):
                 output = self._run(self.network.base_model, layout, vectors, torch.zeros(2).long())
                 outputs.append(output.last_hidden_state[0, 1])
         require(
-            torch.allclose(*outputs, rtol=1e-3, atol=1e-3),
+            torch.allclose(outputs[0], outputs[1], rtol=1e-3, atol=1e-3),
             "This language model mixes tokens outside attention, so it cannot pack captions.",
         )
 

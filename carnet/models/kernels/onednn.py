@@ -35,7 +35,7 @@ def works(trial: Callable[[], object]) -> bool:
 
 def product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None, gelu: bool = False) -> Tensor:
     """rows @ matrix.T + bias, perhaps followed by GELU's tanh form."""
-    then = ("gelu", [], "tanh") if gelu else ("none", [], "")
+    then: tuple[object, ...] = ("gelu", [], "tanh") if gelu else ("none", [], "")
     return torch.ops.mkldnn._linear_pointwise(rows, matrix, bias, *then)
 
 

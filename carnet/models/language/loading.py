@@ -98,7 +98,7 @@ def load_network(
     if own.get("activation_function") == "gelu_new":  # the same function, as one operation
         own["activation_function"] = "gelu_pytorch_tanh"
     kinds = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-    config = (
+    config: Any = (
         transformers.AutoConfig.for_model(**own)
         if own.get("model_type") in transformers.CONFIG_MAPPING
         else None
@@ -133,7 +133,7 @@ def _with_linear_layers(network: nn.Module) -> nn.Module:
     """GPT-2's `Conv1D` is a linear layer with its matrix transposed."""
     for name, module in list(network.named_modules()):
         if isinstance(module, Conv1D):
-            layer = nn.Linear(*module.weight.shape, device=torch.device("meta"))
+            layer = nn.Linear(module.nx, module.nf, device=torch.device("meta"))
             layer.weight, layer.bias = nn.Parameter(module.weight.detach().T), module.bias
             network.set_submodule(name, layer)
     return network
