@@ -16,7 +16,7 @@ from benchmarks.commands import ROOT, python, results_files, training_data
 from benchmarks.work import DEVICE, Shape, Work
 from carnet.cli.process import tune_process
 from carnet.models.kernels import Linear
-from carnet.training import graphs
+from carnet.objectives import graphs
 
 SHAPES = {
     "small": Shape(images=8, width=256),

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning.plugins import Checkpoint
+from pytorch_lightning.plugins import CheckpointIO
 
 from carnet.storage.checkpoint import Checkpoint, require_plain
 from carnet.storage.encoder import BACKBONE
