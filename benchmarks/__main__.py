@@ -1,4 +1,4 @@
-"""python -m benchmarks [compute] [data] [commands]"""
+"""python -m benchmarks [compute] [data] [commands] [smolvlm]"""
 
 import os
 import statistics
@@ -6,17 +6,15 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from unittest import mock
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import work
+from benchmarks import smolvlm, work
 from benchmarks.commands import ROOT, python, results_files, training_data
 from benchmarks.work import DEVICE, Shape, Work
 from carnet.cli.process import tune_process
-from carnet.models.kernels import Linear
-from carnet.objectives import graphs
+from carnet.models.kernels import Linear, acceleration
 
 SHAPES = {
     "small": Shape(images=8, width=256),
@@ -41,7 +39,7 @@ def seconds(piece: Work, budget: float = 2.0) -> float:
 def matrix_operations(piece: Work) -> int:
     """Counted on PyTorch's plain kernels, which the counter knows."""
     with (
-        mock.patch.object(graphs, "MAX_GRAPHS", 0),
+        acceleration(False),
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         FlopCounterMode(display=False) as counter,
     ):
@@ -149,9 +147,33 @@ def commands(folder: Path) -> None:
     measure("predict.py", "200 photos", *predict, "image=folder", times=1)
 
 
+def vision_language(folder: Path) -> None:
+    os.environ["CARNET_CACHE"] = str(folder / "cold")
+    train, val, epochs = 150, 10, 3
+    paths = smolvlm.dataset(folder / "smolvlm", train + val)[: smolvlm.BATCH]
+    shares = [100 * count / (train + val) for count in (train, val, 0)]
+    data = ["data=table", "data.root=smolvlm", f"data.splits={shares}"]
+    recipe = ["experiment=smolvlm", f"trainer.max_epochs={epochs}", "hydra.run.dir=tuned"]
+    run = python(ROOT / "train.py", *recipe, *data, cwd=folder)
+    ours, peer = smolvlm.Ours(folder / "tuned"), smolvlm.Peer()
+
+    def beside(name: str, unit: str, rate: float, peers_rate: float) -> None:
+        result, ratio = f"{rate:.2f} {unit}/s", f"{rate / peers_rate:.1f}x"
+        row(f"SmolVLM, {name}", f"transformers: {peers_rate:.2f}", result, ratio)
+
+    steps = peer.captions_per_step / seconds(peer.training_step(paths))
+    rates = [len(paths) / seconds(side.captioning(paths)) for side in (ours, peer)]
+    beside("captioning", "images", *rates)
+    beside("steps", "captions", ours.captions_per_step / seconds(ours.training_step(), 20), steps)
+    beside("train.py", "captions", epochs * train * work.CAPTIONS_PER_IMAGE / run.seconds, steps)
+    predicting = python(ROOT / "predict.py", "ckpt=tuned", "image=smolvlm/0.jpg", cwd=folder)
+    for name, usage in (("train.py", run), ("predict.py, one photo", predicting)):
+        row(f"SmolVLM, {name}", "", f"{usage.seconds:.1f} s", f"{usage.megabytes:,.0f} MB")
+
+
 if __name__ == "__main__":
     tune_process()
-    sections = {"compute": compute, "data": data, "commands": commands}
+    sections = {"compute": compute, "data": data, "commands": commands, "smolvlm": vision_language}
     name = torch.cuda.get_device_name() if DEVICE.type == "cuda" else f"{os.cpu_count()} cores"
     print(f"{DEVICE.type}, {name}, torch {torch.__version__}\n")
     row("Work", "Input", "Result", "Share, peak")
