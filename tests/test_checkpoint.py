@@ -56,8 +56,12 @@ def test_a_tampered_checkpoint_is_refused_and_runs_nothing(tampered, change, mes
 
 def test_no_environment_variable_is_read(carnet, tampered, monkeypatch):
     monkeypatch.setenv("SECRET", "hunter2")
-    data = {"name": "flickr8k", "root": "${oc.env:SECRET}", "scenes": None}
-    result = carnet("evaluate", f"ckpt={tampered(lambda c: c['config']['data'].update(data))}")
+
+    def read_from_the_environment(content):
+        content["config"]["data"] |= {"name": "flickr8k", "root": "${oc.env:SECRET}"}
+        del content["config"]["data"]["scenes"]
+
+    result = carnet("evaluate", f"ckpt={tampered(read_from_the_environment)}")
     assert "${oc.env:SECRET}" in result.err and "hunter2" not in result.err
 
 

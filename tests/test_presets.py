@@ -13,7 +13,7 @@ SOURCES = sorted(
 )
 SMALL = [
     "data=demo",
-    "data.scenes=12",
+    "data.scenes=20",
     "hidden_dim=16",
     "encoder.pretrained=false",
     "encoder.size=32",

@@ -17,9 +17,10 @@ from carnet import Captioner, CarnetError
 from carnet.models.backbones.choice import build_backbone
 from carnet.models.backbones.hub_backbones import Dinov2, Siglip
 from carnet.storage.checkpoint import Checkpoint
-from carnet.storage.encoder import BACKBONE, to_model_names, to_stored_names
+from carnet.storage.encoder import BACKBONE
 
 FORMAT_1 = ROOT / "tests/format1"
+NETWORK = f"{BACKBONE}network."
 SMALL = ["data.scenes=10", "hidden_dim=16", "trainer.max_epochs=1", "search.max_length=4"]
 PIXELS = {"size": {"height": 28, "width": 28}, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
 TOWER = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
@@ -85,8 +86,10 @@ def test_tuned_weights_and_their_optimiser_state_have_the_published_names(tmp_pa
 def test_the_names_of_every_version_are_read(kind, network, spellings):
     backbone = kind("tiny", pretrained=False, settings={"network": network, "pixels": PIXELS})
     own = backbone.state_dict(prefix=BACKBONE)
-    assert list(to_model_names(backbone, to_stored_names(backbone, own))) == list(own)
-    [[old], [new]] = (to_model_names(backbone, {f"backbone.network.{x}": 0}) for x in spellings)
+    assert list(backbone.with_own_names(backbone.with_stored_names(own, NETWORK), NETWORK)) == list(
+        own
+    )
+    [[old], [new]] = (backbone.with_own_names({NETWORK + x: 0}, NETWORK) for x in spellings)
     assert old == new and new in own
 
 
