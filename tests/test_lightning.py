@@ -2,12 +2,13 @@
 
 import csv
 import shlex
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import DECODERS, TINY, compose, noise_picture, read, run_script, train, weights
+from helpers import DECODERS, ROOT, TINY, compose, noise_picture, read, run_script, train, weights
 from pytorch_lightning import Callback
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -193,6 +194,8 @@ def test_an_unknown_key_is_refused_in_every_command(carnet, command):
         ("+optimizer.betas=[2,2]", "cannot make torch.optim.AdamW"),
         ("finetune.blocks=1 finetune.from_epoch=3", "nothing would be tuned"),
         ("monitor=val/cider data.scenes=10", "two validation images"),
+        ("logger=none callbacks=lr_monitor", "no logger"),
+        ("callbacks=early_stopping callbacks.early_stopping.monitor=val/cidr", "val/cidr"),
         ("+trainer.val_check_interval=99", "val_check_interval"),
     ],
 )
@@ -248,3 +251,65 @@ class Unstorable(Callback):
 def test_a_callbacks_state_never_makes_a_checkpoint_unreadable(carnet):
     result = carnet("train", *QUICK, "+callbacks.mine._target_=test_lightning.Unstorable")
     assert result.code == 1 and "callback Unstorable may hold only" in result.err
+
+
+def test_a_refused_extension_leaves_a_finished_run_whole(carnet, tmp_path):
+    run = train(tmp_path / "run")
+    before = {name: (run / name).read_bytes() for name in ("config.yaml", "metrics.json")}
+    longer = ["train", f"resume={run}", "trainer.max_epochs=3"]
+    assert "more than an epoch" in carnet(*longer, "+trainer.val_check_interval=999").err
+    (run / "checkpoints/best.ckpt").unlink()
+    assert "best.ckpt is gone" in carnet(*longer).err
+    assert before == {name: (run / name).read_bytes() for name in before}
+
+
+def test_ones_own_checkpoints_know_their_step_and_spare_the_runs(carnet, tmp_path):
+    own = ["+callbacks.mine._target_=pytorch_lightning.callbacks.ModelCheckpoint"]
+    own += ["+callbacks.mine.every_n_train_steps=3", "+callbacks.mine.save_last=true"]
+    assert "dirpath" in carnet("train", *TINY, *own).err
+    train(tmp_path / "run", *own, f"+callbacks.mine.dirpath={tmp_path / 'mine'}")
+    training = torch.load(next((tmp_path / "mine").glob("epoch*")))["training"]
+    assert training["position"]["steps"] == training["global_step"] == 6
+
+
+def test_callbacks_can_be_changed_and_removed_on_resuming(carnet, tmp_path):
+    stop = ["callbacks=early_stopping", "callbacks.early_stopping.patience=1"]
+    run = train(tmp_path, "lr=0", "patience=null", "trainer.max_epochs=8", *stop)
+    epochs = [len(rows(run / "validation_results.csv"))]
+    for change in ("+callbacks.early_stopping.patience=3", "callbacks=none"):
+        assert carnet("train", f"resume={run}", change).code == 0
+        epochs.append(len(rows(run / "validation_results.csv")))
+    assert epochs == [2, 6, 8]
+
+
+class Interrupt(Callback):
+    armed = False
+
+    def on_train_batch_start(self, trainer, *_):
+        if self.armed and trainer.current_epoch == 2:
+            signal.raise_signal(signal.SIGTERM)
+
+
+def test_early_stopping_is_final_only_when_the_trainers_flags_allow(carnet, tmp_path, monkeypatch):
+    plateau = ["lr=0", "patience=1", "trainer.max_epochs=6", "+trainer.max_time=00:01:00:00"]
+    plateau += ["+trainer.min_epochs=4", "+callbacks.mine._target_=test_lightning.Interrupt"]
+    with monkeypatch.context() as patch:
+        patch.setattr(Interrupt, "armed", True)
+        assert carnet("train", *TINY, *plateau, "hydra.run.dir=run").code > 128
+    for _ in range(2):  # the second finds it finished
+        assert carnet("train", "resume=run", "trust=true").code == 0
+        assert len(rows(Path("run/validation_results.csv"))) == 4
+
+
+def test_a_stage_is_never_skipped_in_silence(carnet):
+    tuning = ["finetune.blocks=1", "finetune.from_epoch=2", "+trainer.max_steps=2"]
+    assert "before its last stage" in carnet("train", *TINY, *tuning, "hydra.run.dir=run").out
+    assert "nothing would be tuned" in carnet("train", "resume=run", "trainer.max_epochs=1").err
+    assert "needs word_vectors" in carnet("train", *TINY, "freeze_word_vectors=true").err
+
+
+def test_ones_own_loss_can_follow_some_epochs_of_cross_entropy(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "docs/example")
+    own = ["+objective._target_=focal_loss.FocalLoss", "+objective.gamma=1.5"]
+    run = train(tmp_path, "objective=self_critical", "objective.from_epoch=2", *own)
+    assert len(rows(run / "validation_results.csv")) == 2

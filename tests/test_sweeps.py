@@ -52,3 +52,16 @@ def test_optuna_stores_its_study_and_knows_which_way_is_better(carnet, monitor):
         best = min(run.lowest_validation_loss() for run in runs)
     assert len(runs) == 2 and Path("study.db").exists()
     assert f"best_value: {best}" in Path("sweep/optimization_results.yaml").read_text()
+
+
+def test_a_sweeps_folders_and_record_outlast_later_commands(carnet):
+    places = ["hydra.sweep.dir=sweep", "hydra.sweep.subdir='${hydra.job.override_dirname}'"]
+    assert carnet("train", "-m", *TINY, "seed=0", "meteor=false", *places).code == 0
+    record, before = Path("sweep/multirun.yaml").read_text(), sorted(Path("sweep").iterdir())
+    for verb in ("train", "evaluate"):
+        assert "already holds a sweep" in carnet(verb, "-m", "trust=false", *places).err
+    assert Path("sweep/multirun.yaml").read_text() == record
+    assert "named after meteor=false" in carnet("train", "resume=sweep", "meteor=true").err
+    for typed in ("score_test=true", "patience=7"):
+        assert carnet("train", "resume=sweep", typed).code == 0
+        assert sorted(Path("sweep").iterdir()) == before

@@ -37,10 +37,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with stop_on_signals():
             run = importlib.import_module(f"carnet.cli.{verb}").run
             folder, commands = Path.cwd(), [overrides]
-            if verb == "train":
-                from carnet.cli.sweeps import find_sweep, sweep_commands
+            if verb == "train" or any("hydra.sweep.dir" in each for each in overrides):
+                from carnet.cli.sweeps import find_sweep, require_new_sweep, sweep_commands
 
-                if sweep := find_sweep(overrides):
+                require_new_sweep(overrides)
+                if verb == "train" and (sweep := find_sweep(overrides)):
                     folder, commands = sweep_commands(sweep, overrides)
             with chdir(folder):
                 for command in commands:

@@ -45,8 +45,6 @@ def resumed(typed: Plain, run: Run, trust: bool) -> Plain:
     for key in filter(may_change_on_resuming, typed_overrides()):
         if key == "trainer":  # a choice of devices, not of how long to train
             config[key] |= {k: typed[key][k] for k in ("accelerator", "devices", "strategy")}
-        elif key == "callbacks":
-            config[key] |= typed[key]
         else:
             _copy(key, typed, config)
     return config
@@ -64,6 +62,8 @@ def with_parent_model(typed: Plain) -> Plain:
         for name in ("splits", "split_seed"):
             if f"data.{name}" not in keys:
                 config["data"][name] = parent["data"][name]
+    if "sentence_case" not in keys:
+        config["sentence_case"] = parent["sentence_case"]
     if "data.tokenizer" not in keys:
         config["data"]["tokenizer"] = parent["data"]["tokenizer"]
     if "experiment" in keys:
@@ -94,8 +94,13 @@ def without_replaced_keys(config: Plain) -> Plain:
 
         for group, built_in in COMPONENTS.items():
             config[group] = _accepted(Component.parse(config[group], group), built_in)
-    if "objective._target_" in keys and "from_epoch" not in config["objective"]:
-        config["objective"] = _accepted(Component.parse(config["objective"], "objective"), {})
+    if "objective._target_" in keys:
+        from carnet.objectives.choice import LIKELIHOOD_KEYS, STAGE_KEYS
+
+        own = config["objective"]
+        staged = own.keys() & {*STAGE_KEYS, *LIKELIHOOD_KEYS} if "from_epoch" in own else ()
+        accepted = _accepted(Component.parse(own, "objective"), {})
+        config["objective"] = accepted | {key: own[key] for key in staged}
     return config
 
 

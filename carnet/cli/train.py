@@ -67,9 +67,17 @@ def _settings(config: Plain, this: Run, is_new: bool) -> TrainSettings:
     if not is_new:
         config, is_typed = resumed(config, this, trust), config["resume"]
         require_resumable(typed_overrides().keys() - {"resume"} if is_typed else ())
-        return TrainSettings.parse(config)
+        settings = TrainSettings.parse(config)
+        if settings.trainer.max_epochs < this.read_settings().trainer.max_epochs:
+            settings.require_trainable()
+        return settings
     settings = TrainSettings.parse(with_parent_model(config) if config["init_from"] else config)
     settings.require_trainable()
+    is_idle = settings.freeze_word_vectors and not settings.word_vectors
+    require(
+        not (is_idle and "freeze_word_vectors" in typed_overrides()),
+        "freeze_word_vectors=true needs word_vectors=FILE.",
+    )
     if not trust:
         require_no_foreign_code(settings.foreign_training_code(), this.folder.parent)
     return settings

@@ -113,6 +113,12 @@ class TrainSettings(ModelSettings):
     def monitor_mode(self) -> Literal["min", "max"]:
         return "min" if self.monitor == "val/loss" else "max"
 
+    @property
+    def last_stage(self) -> int:
+        """The epoch from which both the objective and what learns are final."""
+        tuned_from = self.finetune.from_epoch if self.finetune.blocks else 1
+        return max(self.objective.get("from_epoch") or 1, tuned_from)
+
     def foreign_training_code(self) -> list[str]:
         """As `foreign_code`, with what only training loads."""
         groups = self.logger, self.callbacks, self.augment.transforms

@@ -103,4 +103,4 @@ TABLE = Kind(
 PLOT = Kind("a plot from compare", (".png", ".pdf", ".svg"), _is_plot)
 FIGURE = Kind("a figure that carnet drew", (".png",), _is_figure)
 # An export may be all that is left of a run, so none is ever replaced.
-EXPORT = Kind("a file that export may replace", (".ckpt", ".pt", ".pth"), lambda _: False)
+EXPORT = Kind("replaced by an export", (".ckpt", ".pt", ".pth"), lambda _: False)

@@ -109,11 +109,15 @@ class Run:
             self._require_free()  # before the lock's file is put there
         else:
             has_trained = self.metrics_file.exists() or self.training_table.exists()
-            require(
-                self.last.exists() or not has_trained,
-                f"{self.last} is gone, so this run cannot go on. To train further, start a new "
-                f"run with init_from={shlex.quote(str(self.folder))}",
-            )
+            for needed, other, is_due in (
+                (self.last, self.folder, has_trained),
+                (self.best, self.last, self.metrics_file.exists()),
+            ):
+                require(
+                    needed.exists() or not is_due,
+                    f"{needed} is gone, so this run cannot go on. To train further, start a new "
+                    f"run with init_from={shlex.quote(str(other))}",
+                )
         try:
             with self.claimed():
                 if is_new:

@@ -18,8 +18,8 @@ from carnet.storage.checkpoint import Checkpoint
 Outside = Container[str] | None  # region features, which stand in for the pictures
 Say = Callable[[str], object]
 
-# A split that has lost more than both of these is no longer the run's own.
-MISSING_IMAGES, MISSING_SHARE = 3, 0.25
+# A split that has lost more than this, and more than one image, is no longer the run's own.
+MISSING_SHARE = 0.25
 UNKNOWN = (
     "it, or a model that it started from, stores no lists of images, and its data is not at "
     "hand as it was"
@@ -77,7 +77,7 @@ def own_corpus(checkpoint: Checkpoint, data: DataSettings, outside: Outside, say
     def is_intact(split: str) -> bool:
         gone, there = found.missing[split], left.count(split)
         is_usable = there or not gone or split == "test"
-        few_are_gone = gone <= max(MISSING_IMAGES, MISSING_SHARE * (gone + there))
+        few_are_gone = gone <= max(1, MISSING_SHARE * (gone + there))
         return bool(is_usable) and few_are_gone and split not in found.changed
 
     began_as = {split: checkpoint.fingerprint[split] for split in SPLITS if is_intact(split)}

@@ -50,11 +50,10 @@ class Averaging(WeightAveraging):
     def on_load_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
         """The module has just been given the averaged weights."""
         averaged, unaveraged = self.learning.state_dict(), checkpoint["unaveraged"]
+        current = dict(zip(averaged, map(unaveraged.get, module.trained), strict=True))
         own = {
             "state_dict": averaged,
-            "current_model_state": dict(
-                zip(averaged, map(unaveraged.get, module.trained), strict=True)
-            ),
+            "current_model_state": current,
             "averaging_state": {"n_averaged": torch.tensor(checkpoint["global_step"])},
         }
         super().on_load_checkpoint(trainer, self.learning, own)

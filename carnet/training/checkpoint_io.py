@@ -24,7 +24,7 @@ class CarnetIO(CheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
         module, start, state = self.module, self.module.start, dict(checkpoint)
         model, position = module.model, Position(**state.pop(_DATA_STATE))
-        epoch = position.epoch + (position.batch > 0)
+        epoch = position.epochs_begun
         tuned = module.trained if module.settings.finetune.tunes(epoch) else {}
         learnt = {*to_model_names(model, start.weights), *tuned}
         weights = {
@@ -57,6 +57,9 @@ class CarnetIO(CheckpointIO):
         moments = {
             n: optimizer["state"][old] for n, old in enumerate(order) if old in optimizer["state"]
         }
+        for name, callback in self.module.settings.callbacks.items():
+            if callback != stored.settings.callbacks.get(name):  # its state may hold old settings
+                state["callbacks"].pop(callback.build().state_key, None)
         weights = to_model_names(model, stored.weights)
         return state | {
             "pytorch-lightning_version": "2.6.0",  # whose layout this is; later ones upgrade it

@@ -5,17 +5,31 @@ import signal
 import sys
 import time
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 import torch
-from pytorch_lightning import Trainer
+from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint, Timer
 
 from carnet.errors import Stopped, stop_on_signals
 from carnet.settings.training import TrainSettings
 from carnet.storage.runs import Run
 from carnet.training.tables import Tables
+
+
+class Progress(Callback):
+    """Moves the run's position on, before any callback can write a checkpoint."""
+
+    def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
+        position, batches = trainer.datamodule.position, trainer.num_training_batches
+        position.end_batch(batches, trainer.global_step, trainer.world_size)
+        trainer.should_stop |= trainer.global_step == trainer.max_steps  # which validates once more
+
+    def on_validation_end(self, trainer: Any, *_: Any) -> None:
+        trainer.datamodule.position.is_validated = True
+
+    def on_train_epoch_end(self, trainer: Any, *_: Any) -> None:
+        trainer.datamodule.position.end_epoch(trainer.num_training_batches)
 
 
 class Best(ModelCheckpoint):
@@ -51,17 +65,13 @@ class Patience(EarlyStopping):
         super().__init__(
             settings.monitor, mode=settings.monitor_mode, check_on_train_epoch_end=False
         )
-        self.epochs, finetune = settings.patience, settings.finetune
-        starts = settings.objective.get("from_epoch") or 1, finetune.blocks and finetune.from_epoch
-        self.last_stage = max(starts)
+        self.epochs, self.last_stage = settings.patience, settings.last_stage
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.sanity_checking:
             return
-        batches, is_last_stage = (
-            trainer.num_training_batches,
-            trainer.current_epoch + 1 >= self.last_stage,
-        )
+        batches = trainer.num_training_batches
+        is_last_stage = trainer.current_epoch + 1 >= self.last_stage
         between = (trainer.val_check_batch or batches) * (trainer.check_val_every_n_epoch or 1)
         self.patience = (
             math.ceil(self.epochs * batches / between)
@@ -82,13 +92,13 @@ class Patience(EarlyStopping):
 class Last(Checkpoint):
     """Keeps `last.ckpt`. ModelCheckpoint ignores signals, and can lose an accumulated gradient."""
 
-    def __init__(self, run: Run, tables: Tables, minutes: float | None) -> None:
-        self.run, self.tables = run, tables
+    def __init__(self, settings: TrainSettings, run: Run, tables: Tables) -> None:
+        self.run, self.tables, minutes = run, tables, settings.checkpoint_minutes
         self.seconds = math.inf if minutes is None else 60 * minutes
         self.saved_at, self.signal_number, self.signals = time.monotonic(), 0, ExitStack()
-        self.is_between_steps = False
+        self.is_between_steps, self.steps = False, 0
 
-    def on_train_start(self, *_: Any) -> None:
+    def on_train_start(self, trainer: Any, module: Any) -> None:
         """From here on a signal only leaves a note, so that it never lands inside a step."""
 
         def note(number: int, _: object) -> None:
@@ -96,6 +106,9 @@ class Last(Checkpoint):
                 self.signal_number = number
 
         self.signals.enter_context(stop_on_signals(note))
+        self.steps = trainer.global_step
+        if trainer.is_global_zero:  # only now is it certain that these settings work
+            self.run.begin_training(module.settings)
 
     def teardown(self, *_: Any, **__: Any) -> None:
         self.signals.close()
@@ -103,18 +116,8 @@ class Last(Checkpoint):
     on_exception = teardown
 
     def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
-        before = trainer.datamodule.position
-        trainer.datamodule.position = replace(
-            before,
-            batch=before.batch + 1,
-            batches=before.batches + 1,
-            steps=trainer.global_step,
-            ranks=trainer.world_size,
-            is_at_end=before.batch + 1 == trainer.num_training_batches,
-            is_validated=False,
-        )
-        trainer.should_stop |= trainer.global_step == trainer.max_steps  # which validates once more
-        self.is_between_steps = trainer.global_step > before.steps and not trainer.should_stop
+        self.is_between_steps = trainer.global_step > self.steps and not trainer.should_stop
+        self.steps = trainer.global_step
         is_due = self.signal_number > 0 or time.monotonic() - self.saved_at > self.seconds
         if self.is_between_steps and trainer.strategy.reduce_boolean_decision(is_due, all=False):
             self._save(trainer)
@@ -123,16 +126,12 @@ class Last(Checkpoint):
         if self.signal_number and self.is_between_steps and trainer.world_size == 1:
             self._save(trainer)
 
-    def on_validation_end(self, trainer: Any, *_: Any) -> None:
-        trainer.datamodule.position.is_validated = True
-
     def on_train_epoch_end(self, trainer: Any, *_: Any) -> None:
         position = trainer.datamodule.position
-        if position.batch >= trainer.num_training_batches:  # or else it was cut short
-            position.epoch, position.batch, position.is_at_end = position.epoch + 1, 0, False
-        is_timed = any(isinstance(each, Timer) for each in trainer.callbacks)
-        is_at_limit = is_timed or position.steps == trainer.max_steps
-        position.has_stopped = trainer.should_stop and not is_at_limit
+        left = [each.time_remaining() for each in trainer.callbacks if isinstance(each, Timer)]
+        is_at_limit = position.steps == trainer.max_steps or any(x and x < 0 for x in left)
+        may_stop = position.has_reached(trainer.min_epochs, trainer.min_steps)
+        position.has_stopped = trainer.should_stop and may_stop and not is_at_limit
         self._save(trainer)
 
     def _save(self, trainer: Trainer) -> None:

@@ -45,9 +45,6 @@ class ProgressBar(TQDMProgressBar):
 
 
 class Examples(Callback):
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
     def on_validation_batch_end(
         self, trainer: Any, module: Any, outputs: Any, batch: Batch, batch_idx: int, *_: Any
     ) -> None:
@@ -67,7 +64,7 @@ class Examples(Callback):
         ]
         # Indented, it is a code block: TensorBoard would read markup in anything else.
         text = textwrap.indent("\n".join("\n".join(lines).splitlines()), "    ")
-        name, figure = captions[0].save_figures(self.folder).popitem()
+        name, figure = captions[0].save_figures(Path(trainer.default_root_dir)).popitem()
         for board in boards:
             board.experiment.add_text("val/captions", text, step)
             board.experiment.add_image(f"val/{name}", np.asarray(figure), step, dataformats="HWC")

@@ -22,14 +22,13 @@ from carnet.storage.starting import first_backbone, first_model
 from carnet.training.checkpoint_io import CarnetIO
 from carnet.training.data import CaptionData
 from carnet.training.module import CaptionModule
-from carnet.training.trainer import build_run_trainer
+from carnet.training.trainer import build_run_trainer, explaining_refusals
 
 
 def fit(settings: TrainSettings, run: Run) -> None:
     """Train, from `last.ckpt` if the run has one, and score the best checkpoint."""
-    last = (
-        Checkpoint.load(run.last, trust=True) if run.last.exists() else None
-    )  # `settings` build it
+    # Trusted, because the model is built from `settings`, and not from what the file names.
+    last = Checkpoint.load(run.last, trust=True) if run.last.exists() else None
     parent = None
     if settings.init_from and not last:
         parent = Checkpoint.load(find_checkpoint(settings.init_from), settings.trust)
@@ -57,12 +56,13 @@ def fit(settings: TrainSettings, run: Run) -> None:
             not position.batch or position.ranks == trainer.world_size,
             f"This run stopped within an epoch on {position.ranks} devices. Use as many.",
         )
-        if trainer.is_global_zero:  # only now is it certain that these settings work
-            run.begin_training(settings)
         _log(trainer, settings, {})
-        trainer.fit(module, datamodule=data, ckpt_path=run.last if last else None)
+        with explaining_refusals():
+            trainer.fit(module, datamodule=data, ckpt_path=run.last if last else None)
         if trainer.fast_dev_run:  # type: ignore[attr-defined]
             return
+        for line in data.position.remarks(settings.last_stage):
+            say(line)
         if trainer.checkpoint_callback.best_model_score is None:  # type: ignore[union-attr]
             trainer.save_checkpoint(run.best, weights_only=False)  # nothing was validated
     if trainer.is_global_zero:
@@ -77,12 +77,9 @@ def _position(last: Checkpoint | None, run: Run) -> Position:
 
 
 def _is_over(position: Position, new: TrainSettings, old: TrainSettings, trainer: Trainer) -> bool:
-    stays_stopped = position.has_stopped and (new.patience, new.callbacks) == (
-        old.patience,
-        old.callbacks,
-    )
+    has_same_rules = (new.patience, new.callbacks) == (old.patience, old.callbacks)
     at_limit = position.epoch >= new.trainer.max_epochs or 0 <= trainer.max_steps <= position.steps
-    return stays_stopped or at_limit
+    return at_limit or (position.has_stopped and has_same_rules)
 
 
 def _log(trainer: Trainer, settings: TrainSettings, results: dict[str, Any]) -> None:

@@ -49,9 +49,7 @@ class CaptionModule(LightningModule):
         if settings.word_vectors and settings.freeze_word_vectors:
             model.decoder.embedding.requires_grad_(False)
         learning = [(name, p) for name, p in model.named_parameters() if p.requires_grad]
-        require(
-            learning, "Nothing would learn: choose decoder.tuning=lora, or a head with weights."
-        )
+        require(learning, "Nothing would learn: use decoder.tuning=lora, or a head with weights.")
         self.trained = dict(sorted(learning, key=lambda each: self._group(*each)))
 
     @classmethod

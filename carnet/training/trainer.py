@@ -3,6 +3,8 @@
 import inspect
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +22,7 @@ from carnet.settings.component import Component, require_known_keys
 from carnet.settings.training import TrainSettings
 from carnet.storage.runs import Run
 from carnet.training.averaging import Averaging
-from carnet.training.checkpointing import Best, Last, Patience
+from carnet.training.checkpointing import Best, Last, Patience, Progress
 from carnet.training.display import Examples, ProgressBar
 from carnet.training.tables import Tables
 
@@ -57,15 +59,23 @@ def build_trainer(settings: TrainSettings, **parts: Any) -> Trainer:
         flags["precision"] = "bf16-mixed" if native else "32-true"
     slurm = [SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else []
     parts = {"logger": False, **parts, "plugins": [*parts.get("plugins", []), *slurm]}
-    try:
+    with explaining_refusals(ValueError, TypeError):
         return Trainer(**flags | parts, use_distributed_sampler=False)
-    except (MisconfigurationException, ValueError, TypeError) as error:
-        raise CarnetError(f"The trainer settings cannot be used: {error}") from error
+
+
+@contextmanager
+def explaining_refusals(*kinds: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # EarlyStopping has no class of its own for an unknown metric
+        if isinstance(error, (MisconfigurationException, *kinds)) or "conditioned on" in str(error):
+            raise CarnetError(f"The trainer settings cannot be used: {error}") from error
+        raise
 
 
 def build_run_trainer(settings: TrainSettings, run: Run, io: Any, first_step: int) -> Trainer:
     strategy, tables = build_trainer(settings).strategy, Tables()
-    callbacks: list[Any] = [tables, Examples(run.folder), Patience(settings)]
+    callbacks: list[Any] = [Progress(), tables, Examples(), Patience(settings)]
     if settings.optimizer.average:
         callbacks.insert(0, Averaging(settings.optimizer.average, strategy.root_device))
     if settings.trainer.flags.get("enable_progress_bar", True):
@@ -73,8 +83,15 @@ def build_run_trainer(settings: TrainSettings, run: Run, io: Any, first_step: in
     own = [each.build(kind=Callback) for each in settings.callbacks.values()]
     if any(isinstance(each, lightning_callbacks.ProgressBar) for each in own):
         callbacks = [each for each in callbacks if not isinstance(each, ProgressBar)]
+    for each in own:
+        if isinstance(each, lightning_callbacks.ModelCheckpoint):
+            is_inside = each.dirpath in (None, str(run.last.parent.resolve()))
+            require(
+                not (is_inside and (each.save_last or each.filename in ("best", "last"))),
+                "A run keeps best.ckpt and last.ckpt itself. Give your ModelCheckpoint a dirpath.",
+            )
     # Best before last: a kill between the two repeats the epoch, which writes it again.
-    callbacks += [Best(settings, run), *own, Last(run, tables, settings.checkpoint_minutes)]
+    callbacks += [Best(settings, run), *own, Last(settings, run, tables)]
 
     unused = settings.finetune.blocks or (
         settings.attention.name == "none" and settings.head.name != "pooled"
