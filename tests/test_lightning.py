@@ -195,7 +195,6 @@ def test_an_unknown_key_is_refused_in_every_command(carnet, command):
         ("finetune.blocks=1 finetune.from_epoch=3", "nothing would be tuned"),
         ("monitor=val/cider data.scenes=10", "two validation images"),
         ("logger=none callbacks=lr_monitor", "no logger"),
-        ("callbacks=early_stopping callbacks.early_stopping.monitor=val/cidr", "val/cidr"),
         ("+trainer.val_check_interval=99", "val_check_interval"),
     ],
 )
@@ -280,6 +279,12 @@ def test_callbacks_can_be_changed_and_removed_on_resuming(carnet, tmp_path):
         assert carnet("train", f"resume={run}", change).code == 0
         epochs.append(len(rows(run / "validation_results.csv")))
     assert epochs == [2, 6, 8]
+
+
+def test_a_callback_that_watches_no_metric_is_named(carnet):
+    stop = ["callbacks=early_stopping", "callbacks.early_stopping.monitor=val/cidr"]
+    result = carnet("train", *TINY, *stop)
+    assert result.code == 1 and "val/cidr" in result.err
 
 
 class Interrupt(Callback):
