@@ -87,6 +87,12 @@ class Captions:
         lengths = np.full_like(self.lengths, length)
         return replace(self, inputs=inputs.ravel(), targets=targets.ravel(), lengths=lengths)
 
+    def of_images(self, start: int, stop: int) -> Self:
+        kept = (start <= self.image) & (self.image < stop)
+        own = kept[self.caption]
+        image = self.image[kept] - start
+        return type(self)(self.inputs[own], self.targets[own], self.lengths[kept], image)
+
     @property
     def caption(self) -> np.ndarray:
         """[n] each token's caption."""

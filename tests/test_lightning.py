@@ -318,3 +318,10 @@ def test_ones_own_loss_can_follow_some_epochs_of_cross_entropy(tmp_path, monkeyp
     own = ["+objective._target_=focal_loss.FocalLoss", "+objective.gamma=1.5"]
     run = train(tmp_path, "objective=self_critical", "objective.from_epoch=2", *own)
     assert len(rows(run / "validation_results.csv")) == 2
+
+
+def test_the_validation_loss_is_the_same_in_parts_of_any_size(tmp_path):
+    still = ["lr=0", "trainer.max_epochs=1", "data.splits=[0.7,0.2,0.1]"]
+    runs = [train(tmp_path / str(size), *still, f"batch_size={size}") for size in (3, 8)]
+    first, second = (float(rows(run / "validation_results.csv")[0]["loss"]) for run in runs)
+    assert first == pytest.approx(second, rel=1e-3)

@@ -1,6 +1,7 @@
 """Maximum likelihood, with teacher forcing."""
 
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from carnet.models.model import CaptionModel
 from carnet.objectives.base import Measures
 from carnet.settings.values import BelowOne, Share
 from carnet.text.special import SpecialTokens
-from carnet.types import Batch, Captions, DecoderOutput, Memory
+from carnet.types import Batch, Captions, DecoderOutput, Features, Memory, map_tensors
 
 
 @dataclass
@@ -40,6 +41,16 @@ def token_log_probs(output: DecoderOutput) -> Tensor:
     """[n] each target's log-probability, as `Decoder.step` gives it."""
     log_probs = -token_cross_entropy(output.logits, output.targets)
     return log_probs if output.other_log_probs is None else log_probs + output.other_log_probs
+
+
+def summed_loss(model: CaptionModel, features: Features, captions: Captions, images: int) -> float:
+    """The negative log-likelihood, of so many `images` at a time: their logits can be gigabytes."""
+    total = 0.0
+    for start in range(0, len(features.pooled), images):
+        part = map_tensors(itemgetter(slice(start, start + images)), features)
+        output = model.decoder(model.encode(part), captions.of_images(start, start + images))
+        total -= float(token_log_probs(output).sum())
+    return total
 
 
 @torch.no_grad()

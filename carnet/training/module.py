@@ -17,7 +17,7 @@ from carnet.inference.captioner import Captioner
 from carnet.metrics.scoring import Scorer
 from carnet.models.model import CaptionModel
 from carnet.objectives.choice import Stages
-from carnet.objectives.cross_entropy import token_log_probs
+from carnet.objectives.cross_entropy import summed_loss
 from carnet.objectives.graphs import GraphedObjective
 from carnet.storage.checkpoint import Checkpoint, find_checkpoint
 from carnet.storage.encoder import BACKBONE
@@ -86,11 +86,11 @@ class CaptionModule(LightningModule):
         with torch.autocast(self.device.type, enabled=False):  # as evaluate.py computes
             features = self.model.features(batch.images)
             found = self.captioner.generate(self.generator, [features])
-        log_probs = token_log_probs(self.model.decoder(self.model.encode(features), batch.captions))
         texts = [self.captioner.text(each.tokens) for each in found]
-        if batch.indices:  # or else it is a stand-in
+        if batch.indices and batch.captions:  # or else it is a stand-in
             self.captioned += zip(batch.indices, texts, batch.references, strict=True)
-            self.losses.append((-float(log_probs.sum()), len(log_probs)))
+            loss = summed_loss(self.model, features, batch.captions, self.settings.batch_size)
+            self.losses.append((loss, len(batch.captions.targets)))
 
     def on_validation_epoch_end(self) -> None:
         """BLEU and CIDEr do not average over batches or ranks: gather the captions, score once."""
