@@ -19,6 +19,7 @@ from carnet.text.tokenizer import Tokenizer
 from carnet.types import Hypotheses, Memory, map_tensors
 
 CPU_ROWS, ACCELERATOR_ROWS = 1024, 8192  # hypotheses decoded at once, which bounds memory
+USUAL_VOCABULARY = 2**14  # a larger one leaves room for fewer rows
 
 
 class Generator:
@@ -41,6 +42,7 @@ class Generator:
         settings, hypotheses = self.settings, []
         samples = settings.samples if settings.method == "consensus" else 1
         rows = CPU_ROWS if memories[0].pooled.is_cpu else ACCELERATOR_ROWS
+        rows = min(rows, rows * USUAL_VOCABULARY // len(self.tokenizer))
         size = max(1, rows // max(samples, settings.beam_size))
         with fixed_weights(), within_memory("search.beam_size, search.samples"):
             for start in range(0, len(memories[0].pooled), size):
