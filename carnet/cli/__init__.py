@@ -35,6 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     try:
         with stop_on_signals():
+            if overrides in (["-h"], ["--help"]):  # which need not wait for the command's imports
+                launch(verb, lambda _: None, overrides)
+                return 0
             run = importlib.import_module(f"carnet.cli.{verb}").run
             folder, commands = Path.cwd(), [overrides]
             if verb == "train" or any("hydra.sweep.dir" in each for each in overrides):
