@@ -64,7 +64,7 @@ def run(config: Plain) -> None:
     checkpoint.settings = _for_others(
         replace(checkpoint.settings, search=search, encoder=encoder, decoder=decoder)
     )
-    checkpoint.save(output)
+    checkpoint.save(output, compact=True)
     print(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB)")
 
 

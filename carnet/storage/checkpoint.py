@@ -3,6 +3,7 @@
 import io
 import pickle
 import zipfile
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -26,6 +27,7 @@ from carnet.text.choice import load_tokenizer
 from carnet.text.tokenizer import Tokenizer
 
 SHIPPED = Path(__file__).parents[1] / "shipped"
+LONGEST_DEFINITION = 200_000_000  # bytes of a tokenizer, unpacked. Gemma 3's has 33 million.
 
 
 @dataclass
@@ -42,7 +44,8 @@ class Checkpoint:
     images: Plain | None = None  # which images it has seen: `seen.py` reads and writes this
     training: dict[str, Any] | None = None  # all else that resuming needs
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, compact: bool = False) -> None:
+        """`compact` takes a moment, and saves megabytes of a language model's tokenizer."""
         content = {
             FORMAT_KEY: FORMAT_VERSION,
             "config": self.settings.plain(),
@@ -56,6 +59,10 @@ class Checkpoint:
             },
             **{name: getattr(self, name) for name in _STORED_AS_THEY_ARE},
         }
+        if compact and "definition" in (state := content["tokenizer"] or {}):
+            packed = bytearray(zlib.compress(state["definition"].encode(), 9))
+            state["definition"] = torch.frombuffer(packed, dtype=torch.uint8)
+            content["vocabulary"] = []  # the definition has it
         with atomic_write(path) as file:
             try:
                 torch.save(content, file)
@@ -69,7 +76,7 @@ class Checkpoint:
         require(isinstance(version, int), f"{path} is not a carnet checkpoint.")
         try:
             checkpoint = cls._parse(upgrade_checkpoint(content))
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
+        except (LookupError, TypeError, AttributeError, ValueError, zlib.error) as error:
             raise CarnetError(f"{path} is damaged: {error!r}.") from error
         except CarnetError as error:
             raise CarnetError(f"{path} cannot be used: {error}") from error
@@ -83,9 +90,14 @@ class Checkpoint:
             return {name: content[name] for name in names if name in content}
 
         settings, counted = TrainSettings.parse(content["config"]), content["frequencies"]
+        state = content.get("tokenizer")
+        if state and isinstance(packed := state.get("definition"), Tensor):
+            unpacker = zlib.decompressobj()
+            state["definition"] = unpacker.decompress(packed.numpy(), LONGEST_DEFINITION).decode()
+            require(unpacker.eof, "its tokenizer is cut short, or too large.")
         return cls(
             settings,
-            load_tokenizer(settings.data, content["vocabulary"], content.get("tokenizer")),
+            load_tokenizer(settings.data, content["vocabulary"], state),
             StoredEncoder(**present([each.name for each in fields(StoredEncoder)])),
             frequencies=DocumentFrequencies(
                 counted["keys"].numpy(), counted["counts"].numpy(), counted["images"]
