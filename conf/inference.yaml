@@ -4,12 +4,18 @@ defaults:
   - _self_
   - search: null
 
-ckpt: ???  # a file, a run folder, or flickr8k, the shipped model; [a,b,c] is an ensemble
+ckpt: general  # a file, a run folder, or a shipped model: general or flickr8k; [a,b] is an ensemble
 trust: false  # consent to a checkpoint's components from outside carnet
 
 search:
   method: null
   beam_size: null
+  n_best: null  # captions per image
+  prefix: null  # every caption begins with this text
+  ban: null  # words or phrases that no caption holds, as in [dog,puppy]
+  require: null  # words or phrases that every caption holds
+  groups: null
+  diversity_penalty: null
   length_penalty: null
   min_length: null
   max_length: null

@@ -41,6 +41,12 @@ freeze_word_vectors: false
 
 search:
   beam_size: 3
+  n_best: 1  # captions per image
+  prefix: ""  # every caption begins with this text
+  ban: []  # words or phrases that no caption holds
+  require: []  # words or phrases that every caption holds
+  groups: 0  # of beams, in diverse search; 0 is one for each beam
+  diversity_penalty: 0.5  # taken from a token for each earlier group's beam that chose it
   length_penalty: 0.5  # scores are divided by length to this power
   min_length: 1  # words per sentence
   max_length: 30

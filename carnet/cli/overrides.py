@@ -14,11 +14,15 @@ PATH_KEYS = {
 TEXT_KEYS = {
     "decoder.prompt",
     "clear",
+    *("search.prefix", "search.ban", "search.require"),
     *("encoder.weights", "decoder.weights"),  # a name or a folder
     *(f"data.{name}_column" for name in ("image", "caption", "id", "split", "group")),
 }
 FOLDER_KEYS = {"hydra.run.dir", "hydra.sweep.dir"}  # in which `${...}` keeps its meaning
-LIST_KEYS = {"ckpt", "runs", "data.root", "data.captions", "data.images"}
+LIST_KEYS = {
+    *("ckpt", "runs", "data.root", "data.captions", "data.images"),
+    *("search.ban", "search.require"),
+}
 
 
 def quote_paths(arguments: Sequence[str]) -> list[str]:

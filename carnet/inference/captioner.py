@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import compress, islice
 from pathlib import Path
@@ -21,7 +22,7 @@ from carnet.search.generation import Generator
 from carnet.search.reranking import rerank
 from carnet.storage.checkpoint import Checkpoint, find_checkpoint
 from carnet.storage.encoder import BACKBONE
-from carnet.types import Features, Hypothesis, map_tensors
+from carnet.types import Features, Hypotheses, Hypothesis, map_tensors
 
 Picture = str | os.PathLike[str] | Image.Image | Tensor | np.ndarray
 BATCH_IMAGES = 32
@@ -42,11 +43,11 @@ class Captioner:
     @classmethod
     def load(
         cls,
-        path: str | Path | Sequence[str | Path],
+        path: str | Path | Sequence[str | Path] = "general",
         device: str | None = None,
         trust: bool = False,
     ) -> Self:
-        """From a checkpoint, a run folder or the name "flickr8k". Several make an ensemble.
+        """From a checkpoint, a run folder or a shipped model's name. Several make an ensemble.
 
         `trust` consents to importing components that are not part of carnet.
         """
@@ -122,23 +123,30 @@ class Captioner:
         decoders = [model.decoder for model in self.models]
         return Generator(decoders, settings, self.tokenizer, first.frequencies)
 
-    @torch.no_grad()
     def generate(
+        self, generator: Generator, images: Sequence[Tensor | Features]
+    ) -> list[Hypothesis]:
+        """The best hypothesis for each image, given each model's input."""
+        return [best for best, *_ in self.n_best(generator, images)]
+
+    @torch.no_grad()
+    def n_best(
         self,
         generator: Generator,
         images: Sequence[Tensor | Features],
         with_attention: bool = False,
-    ) -> list[Hypothesis]:
-        """The best hypothesis for each image, given each model's input."""
+    ) -> Hypotheses:
+        """Each image's `search.n_best` hypotheses, best first, or as many as there are."""
+        settings = generator.settings
         images = map_tensors(lambda tensor: tensor.to(self.device), tuple(images))
         memories = [model.encode(own) for model, own in zip(self.models, images, strict=True)]
         found = generator(memories, with_attention)
         require(all(found), "The model gives no caption: its weights are not finite numbers.")
-        if generator.settings.reranks:
+        if settings.reranks:
             assert isinstance(images[0], Features)
-            weight = generator.settings.rerank
-            found = rerank(found, images[0].pooled, self.tokenizer, self._text_tower, weight)
-        return [hypotheses[0] for hypotheses in found]
+            pooled, tower = images[0].pooled, self._text_tower
+            found = rerank(found, pooled, self.tokenizer, tower, settings.rerank, settings.n_best)
+        return [hypotheses[: settings.n_best] for hypotheses in found]
 
     def text(self, tokens: Sequence[int]) -> str:
         return self.tokenizer.decode(tokens)
@@ -150,33 +158,36 @@ class Captioner:
         images: Sequence[Tensor | Features],
         pictures: Sequence[Path | Image.Image],
     ) -> list[Caption]:
-        """As `generate`, with all that is needed to draw each caption on its picture."""
+        """As `n_best`, with all that is needed to draw each caption on its picture."""
         backbone = self.models[0].backbone
         features = self.models[0].features(map_tensors(lambda x: x.to(self.device), images[0]))
-        found = self.generate(generator, [features, *images[1:]], with_attention=True)
-        captions, has_places = [], self.models[0].head.gives_regions
-        for index, (best, picture) in enumerate(zip(found, pictures, strict=True)):
-            words = self.tokenizer.words(best.tokens)
+        found = self.n_best(generator, [features, *images[1:]], with_attention=True)
+        regions = features.regions if self.models[0].head.gives_regions else None
+
+        def caption(hypothesis: Hypothesis, image: int) -> Caption:
+            words = self.tokenizer.words(hypothesis.tokens)
             attention = boxes = None
-            if best.attention is not None and features.regions is not None and has_places:
-                maps = best.attention[:, : features.regions.shape[1]].numpy()
+            if hypothesis.attention is not None and regions is not None:
+                maps = hypothesis.attention[:, : regions.shape[1]].numpy()
                 pooled = [maps[word.places].mean(0) for word in words]
                 attention = np.array(pooled, maps.dtype).reshape(len(words), maps.shape[1])
             if features.boxes is not None:
-                boxes = features.boxes[index].float().cpu().numpy()
-            captions.append(
-                Caption(
-                    text=self.text(best.tokens),
-                    words=[word.text for word in words],
-                    score=best.score,
-                    cut=best.cut,
-                    attention=attention,
-                    boxes=boxes,
-                    image=picture,
-                    preprocessing=backbone.preprocessing if backbone else None,
-                )
+                boxes = features.boxes[image].float().cpu().numpy()
+            return Caption(
+                text=self.text(hypothesis.tokens),
+                words=[word.text for word in words],
+                score=hypothesis.score,
+                cut=hypothesis.cut,
+                attention=attention,
+                boxes=boxes,
+                image=pictures[image],
+                preprocessing=backbone.preprocessing if backbone else None,
             )
-        return captions
+
+        return [
+            replace(caption(best, image), alternatives=[caption(each, image) for each in others])
+            for image, (best, *others) in enumerate(found)
+        ]
 
     def _distinct_backbones(self) -> dict[str, Backbone]:
         """A backbone that several models share runs once."""

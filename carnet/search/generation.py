@@ -43,7 +43,7 @@ class Generator:
         samples = settings.samples if settings.method == "consensus" else 1
         rows = CPU_ROWS if memories[0].pooled.is_cpu else ACCELERATOR_ROWS
         rows = min(rows, rows * USUAL_VOCABULARY // len(self.tokenizer))
-        size = max(1, rows // max(samples, settings.beam_size))
+        size = max(1, rows // max(samples, settings.beams))
         with fixed_weights(), within_memory("search.beam_size, search.samples"):
             for start in range(0, len(memories[0].pooled), size):
                 part = map_tensors(lambda x, i=start: x[i : i + size], tuple(memories))
@@ -63,10 +63,10 @@ class Generator:
         )
         shaping = (settings.temperature, settings.top_k, settings.top_p)
         if settings.method == "sample":
-            return run(Sampler(1, *shaping, self.random))
-        if settings.method == "beam":  # the maps of a wide beam's losers would fill the memory
-            return run(TopK(settings.beam_size), n_best=1 if with_attention else None)
-        beams = run(TopK(settings.beam_size))
+            return run(Sampler(settings.n_best, *shaping, self.random))
+        if settings.method != "consensus":  # the maps of a wide beam's losers would fill the memory
+            return run(TopK(settings.beams), n_best=settings.n_best if with_attention else None)
+        beams = run(TopK(settings.beams))
         self.random.manual_seed(settings.seed)
         samples = run(Sampler(settings.samples, *shaping, self.random, shared_draws=True))
         return by_consensus(beams, samples, self.tokenizer, self.frequencies)

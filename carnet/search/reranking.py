@@ -13,13 +13,18 @@ TextTower = Callable[[Sequence[str], Tensor], Tensor]  # each caption's cosine w
 
 
 def rerank(
-    found: Hypotheses, pooled: Tensor, tokenizer: Tokenizer, tower: TextTower, weight: float
+    found: Hypotheses,
+    pooled: Tensor,
+    tokenizer: Tokenizer,
+    tower: TextTower,
+    weight: float,
+    n_best: int = 1,
 ) -> Hypotheses:
     """Add `weight` times the cosine between the image's and each caption's SigLIP vectors."""
     reranked = []
     with fixed_weights():
         for hypotheses, image in zip(found, pooled, strict=True):
-            best = hypotheses[:RERANKED]
+            best = hypotheses[: max(RERANKED, n_best)]
             cosines = tower([tokenizer.decode(each.tokens) for each in best], image).tolist()
             best = [
                 h._replace(score=h.score + weight * c) for h, c in zip(best, cosines, strict=True)

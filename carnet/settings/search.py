@@ -10,12 +10,16 @@ from carnet.settings.component import require_known_keys
 from carnet.settings.values import Between, Seed, Weight
 
 MAX_SENTENCES = 50
+MAX_BANNED, MAX_REQUIRED = 10_000, 16  # words or phrases
+MAX_PHRASE_CHARACTERS, MAX_PREFIX_CHARACTERS = 200, 5000
 Hypotheses = Annotated[int, Between(1, 1024)]  # beams or samples per image
 Length = Annotated[int, Between(1, 500)]
 
-METHODS = ("beam", "sample", "consensus")
+METHODS = ("beam", "diverse", "sample", "consensus")
 METHODS_THAT_READ = {
-    "beam_size": ("beam", "consensus"),
+    "beam_size": ("beam", "diverse", "consensus"),
+    "groups": ("diverse",),
+    "diversity_penalty": ("diverse",),
     "temperature": ("sample", "consensus"),
     "top_k": ("sample", "consensus"),
     "top_p": ("sample", "consensus"),
@@ -28,8 +32,14 @@ METHODS_THAT_READ = {
 class SearchSettings(Settings):
     group = "search"
 
-    method: Literal["beam", "sample", "consensus"]
+    method: Literal["beam", "diverse", "sample", "consensus"]
     beam_size: Hypotheses
+    n_best: Hypotheses  # captions per image
+    prefix: str  # every caption begins with this text
+    ban: list[str]  # words or phrases that no caption holds
+    require: list[str]  # words or phrases that every caption holds
+    groups: Annotated[int, Between(0, 1024)]  # of beams, in diverse search; 0 is one for each
+    diversity_penalty: Weight  # taken from a token for each earlier group's beam that chose it
     length_penalty: Annotated[float, Between(-5, 5)]  # scores are divided by length to this power
     min_length: int  # words per sentence
     max_length: Length
@@ -43,8 +53,29 @@ class SearchSettings(Settings):
     samples: Hypotheses  # that vote, in consensus
     rerank: Weight  # of SigLIP's image-text cosine, in consensus
 
+    def __post_init__(self) -> None:
+        for name in ("ban", "require"):
+            object.__setattr__(self, name, _as_list(getattr(self, name)))
+        super().__post_init__()
+
     def check(self) -> None:
         require_number("search.min_length", self.min_length, int, 0, self.max_length)
+        for name, most in (("ban", MAX_BANNED), ("require", MAX_REQUIRED)):
+            phrases = getattr(self, name)
+            require(len(phrases) <= most, f"search.{name} takes at most {most:,} words or phrases.")
+            require(
+                max(map(len, phrases), default=0) <= MAX_PHRASE_CHARACTERS,
+                f"A phrase in search.{name} has more than {MAX_PHRASE_CHARACTERS} characters.",
+            )
+        require(
+            len(self.prefix) <= MAX_PREFIX_CHARACTERS,
+            f"search.prefix has more than {MAX_PREFIX_CHARACTERS:,} characters.",
+        )
+
+    @property
+    def beams(self) -> int:
+        """The beam widens to hold `n_best` captions."""
+        return max(self.beam_size, self.n_best)
 
     @property
     def reranks(self) -> bool:
@@ -65,3 +96,10 @@ class SearchSettings(Settings):
                 f"add search={methods[0]}.",
             )
         return settings
+
+
+def _as_list(phrases: Any) -> Any:
+    """Text is one phrase, or several with commas between them."""
+    if isinstance(phrases, str):
+        return [each.strip() for each in phrases.split(",") if each.strip()]
+    return list(phrases) if isinstance(phrases, tuple | set | frozenset) else phrases

@@ -1,5 +1,6 @@
 """Brings what an earlier release stored up to today's format. Old defaults stand here alone."""
 
+from copy import deepcopy
 from typing import Any
 
 from carnet.errors import require
@@ -7,11 +8,28 @@ from carnet.settings.base import Plain
 
 FORMAT_KEY, FORMAT_VERSION = "carnet_format", 2
 
-# What format 1 did where it had no key, by group and by the group's choice ("" is any).
+_TENSORBOARD = {
+    "_target_": "pytorch_lightning.loggers.TensorBoardLogger",
+    **{"name": "", "version": "", "default_hp_metric": False},
+}
 _LSTM = {"dropout": 0.0, "layer_norm": False}
 _STACK = {**_LSTM, "layers": 1, "layer_dropout": 0.0}
 _HEAD = {"standardise": False, "dropout": 0.0}
-_FORMAT_1_DEFAULTS: dict[str, dict[str, Plain]] = {
+# What carnet did before it had a setting, for a config of any format that lacks the key.
+# By group ("" is the top level), and then by the group's choice ("" is any).
+_NEUTRAL_VALUES: dict[str, dict[str, Plain]] = {
+    "": {
+        "": {
+            **{"logger": {"tensorboard": _TENSORBOARD}, "callbacks": {}},
+            **{"accelerate": True, "sentence_case": False},
+        }
+    },
+    "search": {
+        "": {
+            **{"n_best": 1, "prefix": "", "ban": [], "require": []},
+            **{"groups": 0, "diversity_penalty": 0.5},
+        }
+    },
     "optimizer": {"": {"_target_": "torch.optim.AdamW", "decay_norms_and_biases": True}},
     "augment": {"": {"transforms": {}}},
     "data": {"": {"conventions": False, "merge_copies": False}},
@@ -43,10 +61,6 @@ _FORMAT_1_COMMITS = {
 }
 # Its hash followed the library's order of weights, which for DETR differs between versions.
 _FORMAT_1_HASHES = {"662f5c693cf2d1afb13f485ca5eca992": "90c0754eed658ea99b18708ee0cc1f96"}
-_TENSORBOARD = {
-    "_target_": "pytorch_lightning.loggers.TensorBoardLogger",
-    **{"name": "", "version": "", "default_hp_metric": False},
-}
 
 # The keys that format 1 read. It also stored any others that were typed, but they did nothing.
 _FORMAT_1_KEYS = {
@@ -80,7 +94,7 @@ def upgrade_config(config: Plain, version: int) -> Plain:
         version <= FORMAT_VERSION,
         f"it has format {version}, which is newer than this carnet. Upgrade carnet.",
     )
-    return _config_from_1(config) if version == 1 else config
+    return _with_neutral_values(_config_from_1(config) if version == 1 else config, "")
 
 
 def upgrade_checkpoint(content: dict[str, Any]) -> dict[str, Any]:
@@ -97,17 +111,19 @@ def upgrade_checkpoint(content: dict[str, Any]) -> dict[str, Any]:
     return content
 
 
+def _with_neutral_values(values: Plain, group: str) -> Plain:
+    known = _NEUTRAL_VALUES.get(group, {})
+    choice = "" if "_target_" in values else str(values.get("name"))
+    neutral = known.get("", {}) | known.get(choice, {})
+    values = values | {key: deepcopy(own) for key, own in neutral.items() if key not in values}
+    groups = [] if group else [key for key, own in values.items() if isinstance(own, dict)]
+    return values | {key: _with_neutral_values(values[key], key) for key in groups}
+
+
 def _config_from_1(stored: Plain) -> Plain:
-    config = _read_by_format_1(stored, "")
-    for group in [key for key, value in config.items() if isinstance(value, dict)]:
-        own, defaults = _read_by_format_1(config[group], group), _FORMAT_1_DEFAULTS.get(group, {})
-        choice = None if "_target_" in own else own.get("name")
-        config[group] = defaults.get("", {}) | defaults.get(choice or "", {}) | own
-    return config | {
-        "logger": {"tensorboard": _TENSORBOARD},
-        "callbacks": {},
-        "accelerate": True,
-        "sentence_case": False,
+    return {
+        key: _read_by_format_1(value, key) if isinstance(value, dict) else value
+        for key, value in _read_by_format_1(stored, "").items()
     }
 
 
