@@ -1,13 +1,14 @@
 """CIDEr-D (Vedantam et al., 2015), for scoring, for rewards and for consensus."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import Self
 
 import numpy as np
 
 from carnet.metrics.ngrams import (
+    MAX_ORDER,
     NgramCounts,
     Overlap,
     PackedCaptions,
@@ -22,6 +23,7 @@ from carnet.metrics.ngrams import (
 
 LENGTH_SIGMA = 6.0
 SCALE = 10.0
+COUNTED_AT_ONCE = 5000  # images
 
 TokenIds = Sequence[int]
 
@@ -38,16 +40,28 @@ class DocumentFrequencies:
     images: int
 
     @classmethod
-    def count(cls, references: Sequence[Sequence[TokenIds]]) -> Self:
-        return cls.from_tables(count_ngrams(PackedCaptions.pack(references)))
+    def count(cls, references: Iterable[Sequence[Sequence[int]]]) -> Self:
+        """In parts, of which only a hash is kept for each n-gram of each image."""
+        orders: list[list[np.ndarray]] = [[np.empty(0, np.int64)] for _ in range(MAX_ORDER)]
+        remaining, images = iter(references), 0
+        while part := list(islice(remaining, COUNTED_AT_ONCE)):
+            images += len(part)
+            for hashes, table in zip(orders, count_ngrams(PackedCaptions.pack(part)), strict=True):
+                hashes.append(table.hashes.repeat(_images_per_ngram(table)))
+        keys, counts = zip(*map(_repeated, orders), strict=True)
+        return cls._ascending(np.concatenate(keys), np.concatenate(counts), images)
 
     @classmethod
     def from_tables(cls, tables: Sequence[NgramCounts]) -> Self:
         keys = np.concatenate([table.hashes for table in tables])
         counts = np.concatenate([_images_per_ngram(table) for table in tables])
-        kept = np.flatnonzero(counts > 1)
-        kept = kept[np.argsort(keys[kept])]
-        return cls(keys[kept], counts[kept].astype(np.int32), len(tables[0].captions.per_image))
+        images = len(tables[0].captions.per_image)
+        return cls._ascending(keys[counts > 1], counts[counts > 1], images)
+
+    @classmethod
+    def _ascending(cls, keys: np.ndarray, counts: np.ndarray, images: int) -> Self:
+        order = np.argsort(keys)
+        return cls(keys[order], counts[order].astype(np.int32), images)
 
     def rarity(self, hashes: np.ndarray) -> np.ndarray:
         """The inverse document frequency of each n-gram."""
@@ -134,6 +148,15 @@ def _group(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     member = np.empty_like(distinct)
     member[group] = np.arange(len(group))
     return group, member
+
+
+def _repeated(parts: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The hashes that occur more than once, and how often. It empties `parts`, to save memory."""
+    hashes = np.concatenate(parts)
+    parts.clear()
+    hashes.sort()
+    keys, repeats = np.unique(hashes[1:][hashes[1:] == hashes[:-1]], return_counts=True)
+    return keys, repeats + 1
 
 
 def _images_per_ngram(table: NgramCounts) -> np.ndarray:
