@@ -2,7 +2,7 @@ defaults:
   - command
   - _self_
 
-clear: null  # an entry's name, or all
+clear: null  # an entry's name, prepared (records and tokens), or all
 
 hydra:
   help:

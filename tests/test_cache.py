@@ -100,13 +100,13 @@ def test_the_size_is_stated_and_checked_before_writing(carnet, empty_cache, monk
 
 def test_entries_are_listed_and_cleared(carnet, empty_cache, tmp_path):
     train(tmp_path / "run", "augment.flip=0.5")
-    _, *entries = carnet("cache").out.splitlines()
+    _, *entries, prepared = carnet("cache").out.splitlines()
     assert sorted(int(entry.split()[1]) for entry in entries) == [32, 40]
     assert carnet("cache", "clear=..").code == 1
     assert carnet("cache", f"clear={entries[0].split()[0]}").code == 0
-    assert carnet("cache").out.splitlines()[1:] == entries[1:]
+    assert carnet("cache").out.splitlines()[1:] == [*entries[1:], prepared]
     assert carnet("cache", "clear=all").code == 0
-    assert not list(empty_cache.rglob("*.npy"))
+    assert not list(empty_cache.rglob("*.npy")) and not (empty_cache / "prepared").exists()
 
 
 def test_two_runs_fill_one_cache_at_once(empty_cache, tmp_path):

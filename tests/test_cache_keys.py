@@ -125,6 +125,6 @@ def test_an_entry_in_use_is_not_cleared(carnet, served, empty_cache):
 def test_a_backbone_may_return_a_mask(served, tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "SHARD_IMAGES", 1)  # so that the shards differ in width
     source = served(tiny(Masked))
-    assert len({shard.row_type for shard, _ in source.caches[False].places.values()}) > 1
+    assert len({shard.row_type for shard in source.caches[False].index.shards}) > 1
     run = train(tmp_path / "run", f"+encoder._target_={__name__}.Masked")
     assert (run / "predictions_test.json").exists()

@@ -102,7 +102,7 @@ def test_two_runs_at_once(photos):
 
 
 def test_an_interrupted_check_keeps_its_progress(photos, decoded, monkeypatch):
-    inspect = inspection._inspect
+    inspect = inspection.inspect_image
 
     def interrupt(path):
         if path == photos[-1]:
@@ -110,7 +110,7 @@ def test_an_interrupted_check_keeps_its_progress(photos, decoded, monkeypatch):
         return inspect(path)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(inspection, "_inspect", interrupt)
+        patch.setattr(inspection, "inspect_image", interrupt)
         inspect_images(photos)
     decoded.clear()
     assert inspect_images(photos) == expected(photos)

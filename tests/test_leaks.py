@@ -96,7 +96,7 @@ def test_groups_and_copies_are_drawn_together_also_by_way_of_each_other(seed, mo
         records.append(Record(number, path, ("a",), None, Path("x"), group=str(number // 2)))
     monkeypatch.setattr(listing, "read_annotations", lambda *_: Annotations(records))
     drawn = corpus(f"data.split_seed={seed}")
-    assert len({(image // 4, split) for image, split in drawn.split_of.items()}) == 12
+    assert len({(image // 4, split) for image, split in enumerate(drawn.split_of)}) == 12
     assert all(drawn.splits.values()) and not drawn.problems
 
 

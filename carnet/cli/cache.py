@@ -20,11 +20,12 @@ class CacheSettings(Settings):
 def run(config: Plain) -> None:
     settings = CacheSettings.parse(config)
     from carnet.data.features.entries import clear_unless_in_use, list_entries
+    from carnet.data.prepared import prepared_root
 
     entries = list_entries()
     if (chosen := settings.clear) is not None:
-        require_choice("clear", chosen, [*entries, "all"])
-        for name in entries if chosen == "all" else [chosen]:
+        require_choice("clear", chosen, [*entries, "prepared", "all"])
+        for name in (name for name in entries if chosen in (name, "all")):
             description = _describe(entries[name])
             if clear_unless_in_use(entries[name]):
                 print(f"Cleared {description}")
@@ -33,10 +34,14 @@ def run(config: Plain) -> None:
                 print(f"Kept, as a run is using it: {description}")
         if chosen == "all":  # copies from Parquet files, which a run can make again at any time
             shutil.rmtree(cache_root() / "row_groups", ignore_errors=True)
+        if chosen in ("prepared", "all"):  # a run that has mapped these files keeps them
+            shutil.rmtree(prepared_root(), ignore_errors=True)
         return
     print(f"Feature cache in {feature_cache_root()}: {len(entries)} entries")
     for folder in entries.values():
         print(_describe(folder))
+    if size := sum(file.stat().st_size for file in prepared_root().glob("[!.]*")):
+        print(f"Records and tokens in {prepared_root()}: {size / 1e9:.2f} GB (clear=prepared)")
 
 
 def _describe(folder: Path) -> str:

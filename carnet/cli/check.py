@@ -41,7 +41,7 @@ def run(config: Plain) -> None:
     try:
         listing = list_images(settings.data)
         problems = listing.problems
-        corpus = Corpus(listing, draw_splits(listing, {}))
+        corpus = Corpus(listing, draw_splits(listing))
         summary = corpus.counts() | text_statistics(corpus, settings.data)
     except CarnetError as error:
         if output:
@@ -63,8 +63,9 @@ def run(config: Plain) -> None:
     if output:
         write_json(output, summary | {"copies": copies, "problems": _rows(corpus.problems)})
 
-    records = [record for split in corpus.splits.values() for record in split]
-    sample = random.Random(settings.seed).sample(records, min(SHEET_IMAGES, len(records)))
+    places = [(split, index) for split in corpus.splits.values() for index in range(len(split))]
+    drawn = random.Random(settings.seed).sample(places, min(SHEET_IMAGES, len(places)))
+    sample = [split[index] for split, index in drawn]
     sheet = contact_sheet([each.path for each in sample], [each.captions[:5] for each in sample])
     save_figure(sheet, samples)
     print(f"Saved samples.png in {output_folder()}", file=sys.stderr)

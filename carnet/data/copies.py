@@ -14,6 +14,7 @@ PLAIN_SHARE = 0.6  # a picture is plain if this much of it is one shade, or an e
 CONTRAST_TOLERANCE, SHADE_TOLERANCE = 0.12, 6
 SKETCH_BITS, SKETCH_TOLERANCE = 256, 32  # copies differ in about 10 at most
 ORDERS, NEIGHBOURS = 24, 3
+PROJECTED_AT_ONCE = 2**17  # pictures
 _CORNERS = [row * SIDE + column for row in range(SIDE - 1) for column in range(SIDE - 1)]
 
 
@@ -82,7 +83,9 @@ def _near_pairs(grids: np.ndarray) -> set[tuple[int, int]]:
     steps = [np.diff(grids.astype(np.float32), axis=axis) for axis in (1, 2)]
     edges = np.hstack([each.reshape(-1, SIDE * (SIDE - 1)) for each in steps])  # [n, 112]
     contrasts, random = np.linalg.norm(edges, axis=1), np.random.default_rng(0)
-    signs = edges @ random.standard_normal((edges.shape[1], SKETCH_BITS), np.float32) > 0
+    directions = random.standard_normal((edges.shape[1], SKETCH_BITS), np.float32)
+    parts = np.split(edges, range(PROJECTED_AT_ONCE, len(edges), PROJECTED_AT_ONCE))
+    signs = np.concatenate([part @ directions > 0 for part in parts])
     sketches = np.packbits(signs, axis=1).view(np.uint64)  # [n, 4]
     pairs: set[tuple[int, int]] = set()
     for _ in range(ORDERS):

@@ -1,30 +1,37 @@
 """A data set, checked and split. `carnet check` and training both start here."""
 
+import hashlib
+import os
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from carnet.data.copies import shared_labels
 from carnet.data.image_lists import ImageLists
 from carnet.data.leaks import divided_groups, find_leaks
-from carnet.data.listing import ImageId, Listing, describe_problems, list_images
+from carnet.data.listing import Listing, describe_problems, list_images
 from carnet.data.listing import region_key as region_key
-from carnet.data.records import SPLITS, Problem, Record
-from carnet.data.splits import assign_splits, by_id, fingerprint
+from carnet.data.packed import NO_SPLIT, Digests, Split, pack_problems, unpack_problems
+from carnet.data.picture_files import file_holding
+from carnet.data.prepared import Content, prepared
+from carnet.data.ragged import Ragged
+from carnet.data.records import SPLITS, ImageId, Problem, Record
+from carnet.data.splits import assign_splits, fingerprint
 from carnet.errors import require
 from carnet.settings.data import DataSettings
-from carnet.text.sentences import split_sentences
 
 PROBLEMS_SHOWN, LEAKS_SHOWN = 20, 10
 
 
-@dataclass
+@dataclass(eq=False)
 class Corpus:
     listing: Listing
-    split_of: Mapping[ImageId, str]  # the listed images that are used
+    split_of: np.ndarray  # for each listed record, a place in SPLITS, or NO_SPLIT if it is unused
     earlier: ImageLists = field(default_factory=ImageLists)  # of the model that a run starts from
     missing: Mapping[str, int] = field(default_factory=dict)  # by split: gone since the run began
     began_as: Mapping[str, str] = field(default_factory=dict)  # fingerprints from before they went
@@ -34,34 +41,27 @@ class Corpus:
         return self.listing.data.name
 
     @property
-    def digests(self) -> dict[ImageId, str]:
+    def digests(self) -> Digests:
         return self.listing.digests
 
     @cached_property
-    def splits(self) -> dict[str, list[Record]]:
-        """The records of each split, in order of id."""
-        splits: dict[str, list[Record]] = {split: [] for split in SPLITS}
-        used = [record for record in self.listing.records if record.image_id in self.split_of]
-        for first, *copies in _identical_files(used, self.listing):
-            captions = first.captions + tuple(text for copy in copies for text in copy.captions)
-            if self.listing.data.join_captions:
-                captions = (_joined(captions, self.listing.data.tokenizer),)
-            split = self.split_of[first.image_id]
-            splits[split].append(replace(first, captions=captions, split=split))
-        return splits
+    def splits(self) -> dict[str, Split]:
+        keys = self._divided["text keys"]
+        return {name: self._split(self._divided, name, keys[name]) for name in SPLITS}
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
-        return fingerprint(self.splits, self.digests) | dict(self.began_as)
+        return self._divided["fingerprint"] | dict(self.began_as)
 
     @cached_property
     def leaks(self) -> dict[str, list[Problem]]:
-        return find_leaks(self.splits, self.listing.pictures, self.earlier.splits_of(self.listing))
+        return {split: unpack_problems(own) for split, own in self._divided["leaks"].items()}
 
     @property
     def overlaps(self) -> list[Problem]:
         """The pictures and groups that lie in two splits."""
-        return [leak for own in self.leaks.values() for leak in own] + divided_groups(self.splits)
+        leaks = [leak for own in self.leaks.values() for leak in own]
+        return leaks + unpack_problems(self._divided["divided groups"])
 
     @property
     def problems(self) -> list[Problem]:
@@ -69,45 +69,54 @@ class Corpus:
 
     def copies(self) -> list[list[ImageId]]:
         """The ids of each picture that the data set has more than once, in any split."""
-        ids = defaultdict(list)
-        for image, picture in self.listing.pictures.items():
-            ids[picture].append(image)
-        return [each for each in ids.values() if len(each) > 1]
+        ids, pictures = defaultdict(list), self.listing.pictures
+        for row in np.flatnonzero(np.bincount(pictures)[pictures] > 1).tolist():
+            ids[pictures[row]].append(self.listing.records.at(row).image_id)
+        return list(ids.values())
 
     @property
     def training_captions(self) -> list[str]:
-        return [caption for record in self.splits["train"] for caption in record.captions]
+        return [caption for image in self.splits["train"].fields() for caption in image.captions]
 
     @property
     def files(self) -> list[Path]:
         """The caption files and pictures that it was read from."""
-        records, problems = self.listing.records, self.listing.problems
-        captions = {record.source for record in records} | {problem.file for problem in problems}
-        return [*captions, *(record.path for record in records)]
+        files = [
+            each for image in self.listing.records.fields() for each in (image.source, image.path)
+        ]
+        return [*{each.file for each in self.listing.problems}, *map(Path, dict.fromkeys(files))]
 
     def without(self, gone: Collection[Record]) -> Self:
         """The same splits, less images that can no longer be read."""
         if not gone:
             return self
-        ids = {record.image_id for record in gone}
-        for first, *copies in _identical_files(self.listing.records, self.listing):
-            ids.update(copy.image_id for copy in copies if first.image_id in ids)
+        rows = {self.listing.records.row_of(record.image_id) for record in gone}
+        split_of = self.split_of.copy()
+        for copies in _identical_files(self.listing):
+            if copies[0] in rows:
+                rows.update(copies)
+        split_of[list(rows)] = NO_SPLIT
         lost = [record.split for record in gone]
         return replace(
             self,
-            split_of={image: split for image, split in self.split_of.items() if image not in ids},
+            split_of=split_of,
             missing={split: self.missing.get(split, 0) + lost.count(split) for split in SPLITS},
             began_as=self.fingerprint,
         )
 
+    def without_deleted(self) -> Self:
+        images = (image for split in self.splits.values() for image in split.fields())
+        absent = [image.record() for image in images if not os.access(image.path, os.F_OK)]
+        return self.without([each for each in absent if not file_holding(each.path).exists()])
+
     def counts(self) -> dict[str, Any]:
-        records = [record for split in self.splits.values() for record in split]
+        images = sum(map(len, self.splits.values()))
         return {
-            "images": len(records),
-            "captions": sum(len(record.captions) for record in records),
+            "images": images,
+            "captions": self._divided["captions"],
             "splits": {name: len(split) for name, split in self.splits.items()},
             "leaks": {name: len(leaks) for name, leaks in self.leaks.items()},
-            "copies_merged": len(self.split_of) - len(records),
+            "copies_merged": int((self.split_of != NO_SPLIT).sum()) - images,
             "captions_left_out": sum(problem.captions_lost for problem in self.listing.problems),
             "images_left_out": self.listing.images_left_out,
             "images_missing": sum(self.missing.values()),
@@ -150,43 +159,94 @@ class Corpus:
             f"data.max_bad_fraction={min(1, share + 0.005):.2f}",
         )
 
+    @cached_property
+    def _divided(self) -> Content:
+        data, earlier = self.listing.data, self.earlier.splits_of(self.listing)
+        settings = data.merge_copies, data.join_captions, data.tokenizer
+        inputs = self.listing.key, self.split_of, earlier, settings
+        return prepared("splits", inputs, lambda: self._divide(earlier))
+
+    def _divide(self, earlier: np.ndarray) -> Content:
+        """Each split's rows, and all that it takes a pass over their records to learn."""
+        listing, places, rows = self.listing, self.split_of.tolist(), {}
+        images = _identical_files(listing, self.split_of != NO_SPLIT)
+        for place, name in enumerate(SPLITS):
+            rows |= Ragged.pack(name, (each for each in images if places[each[0]] == place))
+        packed = [self._split(rows, name) for name in SPLITS]
+        splits = dict(zip(SPLITS, map(list, packed), strict=True))
+        ids = [record.image_id for split in splits.values() for record in split]
+        used = np.concatenate([split.rows for split in packed])
+        pictures = dict(zip(ids, listing.pictures[used].tolist(), strict=True))
+        leaks = find_leaks(splits, pictures, _by_id(ids, earlier[used]))
+        return rows | {
+            "fingerprint": fingerprint(
+                splits, dict(zip(ids, listing.digests.at(used), strict=True))
+            ),
+            "text keys": {name: _text_key(records) for name, records in splits.items()},
+            "captions": sum(len(record.captions) for own in splits.values() for record in own),
+            "leaks": {split: pack_problems(own) for split, own in leaks.items()},
+            "divided groups": pack_problems(divided_groups(splits)),
+        }
+
+    def _split(self, rows: Content, name: str, text_key: str = "") -> Split:
+        joined_for = self.listing.data.tokenizer if self.listing.data.join_captions else None
+        return Split(self.listing.records, Ragged(rows, name), joined_for, text_key)
+
 
 def load_corpus(data: DataSettings, outside: Container[str] | None = None) -> Corpus:
     """The usable part of a data set. With `outside` region features, no image is needed."""
     listing = list_images(data, outside)
-    return Corpus(listing, draw_splits(listing, {}))
+    return Corpus(listing, draw_splits(listing))
 
 
-def draw_splits(listing: Listing, known: Mapping[ImageId, str]) -> dict[ImageId, str]:
-    """Each image's split: as stated, or as `known`, or else drawn with its copies and group."""
-    data, records = listing.data, listing.records
-    pictures = listing.pictures if data.conventions or data.merge_copies else listing.digests
-    labels = shared_labels([pictures[r.image_id] for r in records], [r.group for r in records])
-    label_of = {record.image_id: label for record, label in zip(records, labels, strict=True)}
-    copies = {each[0].image_id: each for each in _identical_files(records, listing)}
-    firsts = [each[0] for each in copies.values()]
-    units = [label_of[record.image_id] for record in firsts]
-    splits = assign_splits(firsts, units, data.splits, data.split_seed, known)
-    return {
-        copy.image_id: split
-        for split in SPLITS
-        for record in splits[split]
-        for copy in copies[record.image_id]
-    }
+def draw_splits(
+    listing: Listing, known: np.ndarray | None = None, first: int | None = None
+) -> np.ndarray:
+    """Each record's split: as stated, or as `known`, or else drawn with its copies and group.
+
+    With `first`, only so many records get one.
+    """
+    data, count = listing.data, len(listing.records)
+    known = np.full(count, NO_SPLIT, np.int8) if known is None else known
+    settings = data.conventions, data.merge_copies, data.splits, data.split_seed
+    inputs = listing.key, known, first or count, settings
+    return prepared("draw", inputs, lambda: _draw(listing, known, first or count))["split_of"]
 
 
-def _identical_files(records: Iterable[Record], listing: Listing) -> list[list[Record]]:
-    """Lists of records that are one image, in order of id. Published splits keep every id."""
+def _draw(listing: Listing, known: np.ndarray, count: int) -> Content:
+    data, records = listing.data, listing.records[:count]
+    by_look = data.conventions or data.merge_copies
+    pictures = listing.pictures[:count].tolist() if by_look else listing.digests.at(slice(count))
+    labels = shared_labels(pictures, [record.group for record in records])
+    images = _identical_files(listing, np.arange(len(known)) < count)
+    firsts, units = [records[each[0]] for each in images], [labels[each[0]] for each in images]
+    earlier = _by_id([record.image_id for record in records], known[:count])
+    splits = assign_splits(firsts, units, data.splits, data.split_seed, earlier)
+    copies = {record.image_id: rows for record, rows in zip(firsts, images, strict=True)}
+    split_of = np.full_like(known, NO_SPLIT)
+    for place, split in enumerate(SPLITS):
+        split_of[[row for record in splits[split] for row in copies[record.image_id]]] = place
+    return {"split_of": split_of}
+
+
+def _identical_files(listing: Listing, is_used: np.ndarray | None = None) -> list[list[int]]:
+    """Lists of rows that are one image, in order of id. Published splits keep every id."""
+    rows = listing.records.in_order_of_id
+    rows = rows if is_used is None else rows[is_used[rows]]
+    merges = (listing.data.merge_copies & ~listing.records.states_split[rows]).tolist()
     merged = defaultdict(list)
-    for record in sorted(records, key=by_id):
-        merges = listing.data.merge_copies and record.split is None
-        key = listing.digests[record.image_id] if merges else record.image_id
-        merged[merges, key].append(record)
+    for row, digest, by_digest in zip(rows.tolist(), listing.digests.at(rows), merges, strict=True):
+        merged[digest if by_digest else row].append(row)
     return list(merged.values())
 
 
-def _joined(captions: Sequence[str], tokenizer: str) -> str:
-    sentences = [sentence for caption in captions for sentence in split_sentences(caption)]
-    if tokenizer == "subwords":  # it learns the text as it is written
-        return " ".join(sentence + "." * sentence[-1].isalnum() for sentence in sentences)
-    return " ".join(sentence.rstrip(" .") + " ." for sentence in sentences)
+def _by_id(ids: list[ImageId], places: np.ndarray) -> dict[ImageId, str]:
+    pairs = zip(ids, places.tolist(), strict=True)
+    return {image: SPLITS[place] for image, place in pairs if place != NO_SPLIT}
+
+
+def _text_key(records: list[Record]) -> str:
+    digest = hashlib.sha256()
+    for record in records:
+        digest.update(ascii(record.captions).encode())
+    return digest.hexdigest()

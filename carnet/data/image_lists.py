@@ -1,28 +1,18 @@
 """Which images were in which split, as hashes: a checkpoint can hold them, and still be shared."""
 
 import base64
-import hashlib
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
-from carnet.data.copies import HASH_BYTES, picture_labels
-from carnet.data.listing import ImageId, Listing
-from carnet.data.records import SPLITS, Record
+from carnet.data.copies import picture_labels
+from carnet.data.listing import Listing
+from carnet.data.packed import NO_SPLIT, ROW
+from carnet.data.prepared import Content, prepared
+from carnet.data.records import SPLITS
 from carnet.errors import CarnetError
 from carnet.settings.base import Plain
-
-ROW = np.dtype(
-    [
-        ("id", "<u8"),
-        ("digest", "<u8"),
-        ("captions", "<u4"),  # with the split that the data set states
-        ("split", "u1"),  # a place in SPLITS
-        ("perceptual", f"V{HASH_BYTES}"),
-    ]
-)
 
 
 def _no_rows() -> np.ndarray:
@@ -31,7 +21,7 @@ def _no_rows() -> np.ndarray:
 
 @dataclass(frozen=True)
 class Recognised:
-    split_of: dict[ImageId, str]  # for those of the run's images that are still there
+    split_of: np.ndarray  # for each listed record; NO_SPLIT for those that the run did not have
     missing: dict[str, int]  # by split
     changed: set[str]  # the splits in which a picture or a caption is not what it was
 
@@ -56,53 +46,58 @@ class ImageLists:
         )
         return {"own": own, "inherited": inherited, "is_complete": self.is_complete}
 
-    def followed_by(self, listing: Listing, split_of: Mapping[ImageId, str]) -> "ImageLists":
+    def followed_by(self, listing: Listing, split_of: np.ndarray) -> "ImageLists":
         """The lists of a run that starts from this one. A row that its own imply is not kept."""
-        rows = [
-            (*_keys(record, listing), SPLITS.index(split), listing.hashes[record.image_id])
-            for record in listing.records
-            if (split := split_of.get(record.image_id))
-        ]
-        places = {digest: place for _, digest, _, place, _ in rows}
+        own = listing.hashed[split_of != NO_SPLIT]
+        own["split"] = split_of[split_of != NO_SPLIT]
         earlier = np.concatenate([self.own, self.inherited])
-        pairs = earlier[["digest", "split"]].tolist()
-        kept = [place < places.get(digest, len(SPLITS)) for digest, place in pairs]
-        return ImageLists(np.array(rows, ROW), earlier[np.array(kept, bool)], self.is_complete)
+        implied = _looked_up(own["digest"], own["split"], earlier["digest"], len(SPLITS))
+        return ImageLists(own, earlier[earlier["split"] < implied], self.is_complete)
 
     def ancestors(self) -> "ImageLists":
         return ImageLists(inherited=self.inherited, is_complete=self.is_complete)
 
-    def splits_of(self, listing: Listing) -> dict[ImageId, str]:
+    def splits_of(self, listing: Listing) -> np.ndarray:
         """The split of each known picture, under any name. Train goes before val, and val test."""
-        rows = np.concatenate([self.own, self.inherited])
+        rows, listed = np.concatenate([self.own, self.inherited]), listing.hashed
         if not len(rows):
-            return {}
-        labels = picture_labels(
-            [*rows["digest"].tolist(), *map(_number, listing.digests.values())],
-            [*rows["perceptual"].tolist(), *listing.hashes.values()],
-        )
-        places = dict(sorted(zip(labels, rows["split"].tolist(), strict=False), reverse=True))
-        listed = zip(listing.digests, labels[len(rows) :], strict=True)
-        return {image: SPLITS[places[label]] for image, label in listed if label in places}
+            return np.full(len(listed), NO_SPLIT, np.int8)
+
+        def match() -> Content:
+            if np.array_equal(rows["digest"], listed["digest"]):  # a run's own data, as it was
+                labels = own = listing.pictures
+            else:
+                columns = (
+                    rows[key].tolist() + listed[key].tolist() for key in ("digest", "perceptual")
+                )
+                labels, own = np.split(np.array(picture_labels(*columns)), [len(rows)])
+            order = rows["split"].argsort()[::-1]
+            return {"split_of": _looked_up(labels[order], rows["split"][order], own, NO_SPLIT)}
+
+        return prepared("known", (listing.key, rows), match)["split_of"]
 
     def recognise(self, listing: Listing) -> Recognised:
         """The run's own images in its data as it is now, by their ids."""
-        rows = {row[0]: row for row in self.own[["id", "digest", "captions", "split"]].tolist()}
-        split_of, changed = {}, set()
-        for record in listing.records:
-            keys = _keys(record, listing)
-            if row := rows.pop(keys[0], None):
-                split_of[record.image_id] = SPLITS[row[3]]
-                if row[:3] != keys:
-                    changed.add(SPLITS[row[3]])
-        gone = [SPLITS[row[3]] for row in rows.values()]
-        return Recognised(split_of, {split: gone.count(split) for split in SPLITS}, changed)
+        own, listed = self.own, listing.hashed
+        rows = _looked_up(listed["id"], np.arange(len(listed)), own["id"], -1, np.int64)
+        is_there, split_of = rows >= 0, np.full(len(listed), NO_SPLIT, np.int8)
+        split_of[rows[is_there]] = own["split"][is_there]
+        differs = (own["digest"] != listed["digest"][rows]) | (
+            own["captions"] != listed["captions"][rows]
+        )
+        changed = {SPLITS[place] for place in np.unique(own["split"][is_there & differs])}
+        missing = np.bincount(own["split"][~is_there], minlength=len(SPLITS)).tolist()
+        return Recognised(split_of, dict(zip(SPLITS, missing, strict=True)), changed)
 
 
-def _keys(record: Record, listing: Listing) -> tuple[int, int, int]:
-    captions = _number([record.split, sorted(record.captions)]) % 2**32
-    return _number(record.image_id), _number(listing.digests[record.image_id]), captions
-
-
-def _number(content: object) -> int:
-    return int.from_bytes(hashlib.sha256(ascii(content).encode()).digest()[:8])
+def _looked_up(
+    keys: np.ndarray, values: np.ndarray, wanted: np.ndarray, default: int, kind: type = np.int8
+) -> np.ndarray:
+    """As in a dictionary of the keys and values, where a key's last value counts."""
+    found = np.full(len(wanted), default, kind)
+    if len(keys) and len(wanted):
+        order = keys.argsort(kind="stable")
+        last = order[keys[order].searchsorted(wanted, "right") - 1]
+        is_known = keys[last] == wanted
+        found[is_known] = values[last[is_known]]
+    return found

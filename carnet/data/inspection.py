@@ -64,12 +64,12 @@ def _inspect_in_threads(paths: list[Path]) -> Iterator[Inspection]:
             queued = paths[start : start + QUEUE_LENGTH]
             size = math.ceil(len(queued) / TASKS)
             tasks = (queued[first : first + size] for first in range(0, len(queued), size))
-            for results in pool.map(lambda task: list(map(_inspect, task)), tasks):
+            for results in pool.map(lambda task: list(map(inspect_image, task)), tasks):
                 bar.update(len(results))
                 yield from results
 
 
-def _inspect(path: Path) -> Inspection:
+def inspect_image(path: Path) -> Inspection:
     try:
         picture, digest = open_with_digest(path, DECODED_SIDE, aligned=True)
     except CarnetError as error:

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from carnet.data.listing import ImageId
-from carnet.data.records import SPLITS, Problem, Record
+from carnet.data.records import SPLITS, ImageId, Problem, Record
 
 HELD_OUT = SPLITS[1:]
 

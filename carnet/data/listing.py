@@ -1,23 +1,27 @@
 """A data set's usable images and captions, before they are split."""
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
+
+from carnet.data import disk
 from carnet.data.copies import exact_hash, picture_labels
 from carnet.data.demo import read_demo
 from carnet.data.download import download_if_asked
-from carnet.data.inspection import Inspection, inspect_images
+from carnet.data.inspection import Inspection, inspect_image, inspect_images
+from carnet.data.packed import Digests, Records, pack_problems, unpack_problems
+from carnet.data.picture_files import file_holding
+from carnet.data.prepared import Content, key_of, prepared, stored
 from carnet.data.readers import read_annotations
 from carnet.data.readers.keys import check_keys
-from carnet.data.records import Problem, Record
+from carnet.data.records import Annotations, Problem, Record
 from carnet.errors import CarnetError, require
 from carnet.settings.data import DataSettings
 from carnet.settings.values import Count, check_value
 from carnet.text import ptb
 from carnet.text.scripts import is_unspaced, split_words
-
-ImageId = int | str
 
 MAX_CAPTION_CHARACTERS = 10_000
 
@@ -31,41 +35,73 @@ class NoUsableImage(CarnetError):
         self.problems = problems
 
 
-@dataclass
 class Listing:
-    data: DataSettings
-    records: list[Record]  # as the data set states them
-    digests: dict[ImageId, str]  # of each image's content
-    hashes: dict[ImageId, bytes]  # perceptual
-    problems: list[Problem]
-    images_left_out: int
+    """Each array has a value for each of the records."""
 
-    @cached_property
-    def pictures(self) -> dict[ImageId, int]:
-        """A number for each image, which its copies share."""
-        labels = picture_labels([*self.digests.values()], [*self.hashes.values()])
-        return dict(zip(self.digests, labels, strict=True))
+    def __init__(self, data: DataSettings, content: Content) -> None:
+        self.data, self.records = data, Records(content)
+        self.digests = Digests(self.records)
+        self.hashed: np.ndarray = content["hashed"]  # of `ROW`, without a split
+        self.pictures: np.ndarray = content["pictures"]  # a number that an image's copies share
+        self.key: str = content["key"]  # a hash of all the rest
+        self.problems = unpack_problems(content["problems"])
+        self.images_left_out: int = content["images left out"]
 
 
 def list_images(data: DataSettings, outside: Container[str] | None = None) -> Listing:
-    """With `outside` region features, no image is opened."""
-    listed, problems = _read(data)
+    """Read again only if a file has changed. With `outside` region features, no image is opened."""
+    unfetched = download_if_asked(data.source, data.encoding)
+    if outside is not None:
+        return Listing(data, _listed(data, outside, unfetched))
+    content: Content = {}
+
+    def read() -> Content:
+        nonlocal content
+        with disk.recording() as asked:
+            content = _listed(data, None, unfetched)
+        return {**asked.packed(), "key": content["key"]}
+
+    def is_current(reading: Content) -> bool:
+        nonlocal content
+        content = stored("listing", reading["key"]) or {}
+        return bool(content) and disk.is_unchanged(reading)
+
+    source = repr(sorted(data.source.without("download").plain().items()))
+    settings = source, data.encoding, data.conventions, data.tokenizer, data.paragraphs
+    prepared("reading", (settings, pack_problems(unfetched)), read, is_current)
+    return Listing(data, content)
+
+
+def _listed(
+    data: DataSettings, outside: Container[str] | None, unfetched: list[Problem]
+) -> Content:
+    annotations = _read(data)
+    listed, problems = annotations.records, unfetched + annotations.problems
     captioned = [_usable_captions(record, data.tokenizer, problems) for record in listed]
     captioned = [record for record in captioned if record.captions]
     if data.tokenizer == "words" and data.conventions:
         _require_spaces(captioned)
 
-    records, digests, hashes = [], {}, {}
+    records, digests, hashes = [], [], []
     for record, found in zip(captioned, _inspect(captioned, outside), strict=True):
         if found.digest is None:
             message = f"{record.path}: {found.error}" if outside is None else str(found.error)
             problems.append(Problem(record.source, record.line, message, len(record.captions)))
         else:
-            digests[record.image_id], hashes[record.image_id] = found.digest, found.perceptual
             records.append(record)
+            digests.append(found.digest)
+            hashes.append(found.perceptual)
     if not records:
         raise NoUsableImage(problems, data)
-    return Listing(data, records, digests, hashes, problems, len(listed) - len(records))
+    content = {
+        **Records.pack(records, digests, hashes),
+        "problems": pack_problems(problems),
+        "images left out": len(listed) - len(records),
+    }
+    key = content["key"] = key_of(content)
+    return prepared(
+        "listing", key, lambda: content | {"pictures": np.array(picture_labels(digests, hashes))}
+    )
 
 
 def region_key(record: Record) -> str:
@@ -80,16 +116,13 @@ def describe_problems(problems: Sequence[Problem], most: int) -> list[str]:
     return lines
 
 
-def _read(data: DataSettings) -> tuple[list[Record], list[Problem]]:
-    problems = download_if_asked(data.source, data.encoding)
+def _read(data: DataSettings) -> Annotations:
     source = data.source.without("download")
-    if source.name == "demo":
-        check_keys(source, ["scenes"])
-        check_value("data.scenes", source.get("scenes"), Count)
-        annotations = read_demo(source.get("scenes"), data.paragraphs)
-    else:
-        annotations = read_annotations(source, data.encoding, data.conventions)
-    return annotations.records, problems + annotations.problems
+    if source.name != "demo":
+        return read_annotations(source, data.encoding, data.conventions)
+    check_keys(source, ["scenes"])
+    check_value("data.scenes", source.get("scenes"), Count)
+    return read_demo(source.get("scenes"), data.paragraphs)
 
 
 def _usable_captions(record: Record, tokenizer: str, problems: list[Problem]) -> Record:
@@ -130,10 +163,29 @@ def _require_spaces(records: Sequence[Record]) -> None:
 
 def _inspect(records: Sequence[Record], outside: Container[str] | None) -> list[Inspection]:
     if outside is None:
-        return inspect_images([record.path for record in records])
+        return _inspect_files(records)
     return [
         Inspection(key, None, exact_hash(ascii(key).encode()))
         if key in outside
         else Inspection(None, f"no features for {key}")
         for key in map(region_key, records)
     ]
+
+
+def _inspect_files(records: Sequence[Record]) -> list[Inspection]:
+    paths = [record.path for record in records]
+    for file in {record.source for record in records}:  # in case a reader has not asked
+        disk.stamp(file)
+    for file in dict.fromkeys(map(file_holding, paths)):
+        disk.stamp(file)
+    results = inspect_images(paths)
+    for place, found in enumerate(results):
+        if found.error and found.error.startswith("unreadable"):
+            results[place] = _inspect_again(paths[place])
+    return results
+
+
+@disk.question
+def _inspect_again(path: str) -> Inspection:
+    """A failure to read can pass without any change to the file, so every start tries again."""
+    return inspect_image(Path(path))

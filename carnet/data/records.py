@@ -23,6 +23,11 @@ class Record:
     group: str | None = None  # such as a study or a patient, whose images share one split
 
 
+def by_id(record: Record) -> tuple[bool, ImageId]:
+    """Sorts a mixture of numbers and names."""
+    return isinstance(record.image_id, str), record.image_id
+
+
 @dataclass(frozen=True, slots=True)
 class Problem:
     """A row or image that was repaired, left out, or deserves a look."""

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from carnet.data.records import SPLITS, Record
+from carnet.data.records import SPLITS, Record, by_id
 from carnet.errors import require
 
 Unit = list[Record]  # images that share a split: the copies of a picture, or a group
@@ -70,15 +70,15 @@ def fingerprint(
 ) -> dict[str, str]:
     """A short hash of each split's ids, images and captions, whatever their order or place."""
 
-    def content(record: Record) -> object:
-        return record.image_id, identities_by_id[record.image_id], sorted(record.captions)
+    def of(records: Sequence[Record]) -> str:
+        digest = hashlib.sha256(b"[")  # of one JSON list, an image at a time
+        for place, record in enumerate(sorted(records, key=by_id)):
+            content = record.image_id, identities_by_id[record.image_id], sorted(record.captions)
+            digest.update(b", " * (place > 0) + json.dumps(content).encode())
+        digest.update(b"]")
+        return digest.hexdigest()[:FINGERPRINT_LENGTH]
 
-    return {
-        split: _hash([content(record) for record in sorted(records, key=by_id)])[
-            :FINGERPRINT_LENGTH
-        ]
-        for split, records in splits.items()
-    }
+    return {split: of(records) for split, records in splits.items()}
 
 
 def _shares(fractions: Sequence[float]) -> dict[str, float]:
@@ -137,11 +137,6 @@ def _quotas(total: int, shares: Mapping[str, float]) -> dict[str, int]:
     while sum(quotas.values()) > total:
         quotas[max(quotas, key=quotas.__getitem__)] -= 1
     return quotas
-
-
-def by_id(record: Record) -> tuple[bool, int | str]:
-    """Sorts a mixture of numbers and names."""
-    return isinstance(record.image_id, str), record.image_id
 
 
 def _hash(content: object) -> str:

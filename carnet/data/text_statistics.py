@@ -7,9 +7,11 @@ from itertools import chain
 from typing import Any
 
 from carnet.data.corpus import Corpus
+from carnet.data.packed import Split
+from carnet.data.prepared import Content, prepared
+from carnet.data.tokens import identity, learnt_tokenizer
 from carnet.metrics import is_word
 from carnet.settings.data import DataSettings
-from carnet.text.choice import train_tokenizer
 from carnet.text.pieces import PieceTokenizer
 from carnet.text.subwords import SubwordTokenizer
 from carnet.text.tokenizer import Tokenizer
@@ -19,11 +21,11 @@ MANY_UNKNOWN = 0.05
 
 def text_statistics(corpus: Corpus, data: DataSettings) -> dict[str, Any]:
     """Lengths are in words, or in characters where there are no spaces."""
-    tokenizer = train_tokenizer(data, corpus.training_captions)
+    tokenizer = learnt_tokenizer(corpus.splits["train"], data, sentence_case=False)
     limits = data.max_caption_length, data.max_sentences
     lengths, unknown_rates, cut = [], {}, 0
     for split, records in corpus.splits.items():
-        texts = [text for record in records for text in record.captions]
+        texts = [text for image in records.fields() for text in image.captions]
         encoded = list(map(tokenizer.encode, texts))
         if encoded:
             unknown_rates[split] = _unknown_rate(tokenizer, encoded)
@@ -46,11 +48,16 @@ def text_statistics(corpus: Corpus, data: DataSettings) -> dict[str, Any]:
     }
 
 
-def unknown_words_note(tokenizer: Tokenizer, captions: Iterable[str]) -> str | None:
+def unknown_words_note(tokenizer: Tokenizer, split: Split) -> str | None:
     """What training says when its vocabulary cannot spell all of its own captions."""
     if isinstance(tokenizer, SubwordTokenizer):
         return None
-    if not (rate := _unknown_rate(tokenizer, map(tokenizer.encode, captions))):
+
+    def count() -> Content:
+        texts = (text for image in split.fields() for text in image.captions)
+        return {"rate": _unknown_rate(tokenizer, map(tokenizer.encode, texts))}
+
+    if not (rate := prepared("unknown", (split.text_key, identity(tokenizer)), count)["rate"]):
         return None
     note = f"Unknown words: {rate:.1%} of the training tokens are too rare for the vocabulary."
     advice = " Lower data.min_word_count, or use data.tokenizer=subwords, which has none."

@@ -65,5 +65,5 @@ def _write_splits(run: Run, corpus: Corpus, scored: list[str]) -> None:
     """With the references, so that scores can be compared whatever becomes of the data."""
     references = read_json(run.splits_file)["references"] if run.splits_file.exists() else {}
     references |= {s: {str(r.image_id): r.captions for r in corpus.splits[s]} for s in scored}
-    ids = {split: [each.image_id for each in records] for split, records in corpus.splits.items()}
+    ids = {split: records.ids() for split, records in corpus.splits.items()}
     write_json(run.splits_file, ids | {"references": references})

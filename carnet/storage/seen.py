@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from carnet.data.corpus import Corpus, draw_splits, load_corpus
 from carnet.data.image_lists import ImageLists
-from carnet.data.listing import ImageId, list_images
+from carnet.data.listing import list_images
+from carnet.data.packed import NO_SPLIT, Records
 from carnet.data.readers.keys import PATH_KEYS
-from carnet.data.records import SPLITS
+from carnet.data.records import SPLITS, ImageId
 from carnet.errors import CarnetError, require
 from carnet.settings.base import Plain
 from carnet.settings.data import DataSettings
@@ -27,8 +30,19 @@ UNKNOWN = (
 
 
 class Trained(NamedTuple):
-    images: set[ImageId]
+    images: Container[ImageId]
     is_complete: bool  # false if there may be more
+
+
+@dataclass(frozen=True, eq=False)
+class _Chosen:
+    """The ids of some of the records, without a set that holds them all."""
+
+    records: Records
+    is_chosen: np.ndarray
+
+    def __contains__(self, image_id: Any) -> bool:
+        return bool(self.is_chosen[self.records.row_of(image_id)])
 
 
 def training_corpus(
@@ -52,7 +66,7 @@ def training_corpus(
     earlier = _seen_by(parent, data, outside) if parent else ImageLists()
     known = earlier.splits_of(listing)
     corpus = _announced(Corpus(listing, draw_splits(listing, known), earlier), say)
-    if kept := sum(corpus.split_of[image] == split for image, split in known.items()):
+    if kept := np.count_nonzero(corpus.split_of == known):
         say(f"{kept:,} images keep the split that they had for the model in init_from.")
     if not earlier.is_complete:
         say(f"Warning: it is unknown which images the model in init_from has seen: {UNKNOWN}.")
@@ -72,10 +86,10 @@ def own_corpus(checkpoint: Checkpoint, data: DataSettings, outside: Outside, say
         return _announced(load_corpus(data, outside), say)
     lists, listing = ImageLists.parse(checkpoint.images), list_images(data, outside)
     found = lists.recognise(listing)
-    left = list(found.split_of.values())
+    left = {split: np.count_nonzero(found.split_of == n) for n, split in enumerate(SPLITS)}
 
     def is_intact(split: str) -> bool:
-        gone, there = found.missing[split], left.count(split)
+        gone, there = found.missing[split], left[split]
         is_usable = there or not gone or split == "test"
         few_are_gone = gone <= max(1, MISSING_SHARE * (gone + there))
         return bool(is_usable) and few_are_gone and split not in found.changed
@@ -84,7 +98,7 @@ def own_corpus(checkpoint: Checkpoint, data: DataSettings, outside: Outside, say
     corpus = Corpus(listing, found.split_of, lists.ancestors(), found.missing, began_as)
     for line in corpus.remarks():
         say(line)
-    if added := len(listing.records) - len(left):
+    if added := len(listing.records) - sum(left.values()):
         say(f"{added:,} images were added after the run began, and are in none of its splits.")
     return corpus
 
@@ -101,22 +115,21 @@ def other_corpus(
             if corpus.fingerprint == checkpoint.fingerprint:
                 return _announced(corpus, say)
     listing = list_images(data, outside)
-    known = {} if redraw else _seen_by(checkpoint, data, outside).splits_of(listing)
+    known = None if redraw else _seen_by(checkpoint, data, outside).splits_of(listing)
     return _announced(Corpus(listing, draw_splits(listing, known)), say)
 
 
 def trained_on(checkpoints: Sequence[Checkpoint], corpus: Corpus, outside: Outside) -> Trained:
     """The corpus's images that any of these models, or one that it started from, trained on."""
-    images, is_complete = set(), True
+    is_trained, is_complete = np.zeros(len(corpus.split_of), bool), True
     for checkpoint in checkpoints:
         if checkpoint.images is None and checkpoint.fingerprint == corpus.fingerprint:
             lists = _recovered(checkpoint, corpus)
         else:
             lists = _seen_by(checkpoint, corpus.listing.data, outside)
-        known = lists.splits_of(corpus.listing)
-        images |= {image for image, split in known.items() if split == "train"}
+        is_trained |= lists.splits_of(corpus.listing) == SPLITS.index("train")
         is_complete &= lists.is_complete
-    return Trained(images, is_complete)
+    return Trained(_Chosen(corpus.listing.records, is_trained), is_complete)
 
 
 def _seen_by(checkpoint: Checkpoint, given: DataSettings, outside: Outside) -> ImageLists:
@@ -132,8 +145,7 @@ def _seen_by(checkpoint: Checkpoint, given: DataSettings, outside: Outside) -> I
         with suppress(CarnetError):
             listing = list_images(replace(trained, source=source), outside)
             for size in _possible_sizes(checkpoint, len(listing.records)):
-                first = replace(listing, records=listing.records[:size])
-                corpus = Corpus(first, draw_splits(first, {}))
+                corpus = Corpus(listing, draw_splits(listing, first=size))
                 if corpus.fingerprint["train"] == checkpoint.fingerprint["train"]:
                     return _recovered(checkpoint, corpus)
     return ImageLists(is_complete=False)
@@ -148,8 +160,9 @@ def _possible_sizes(checkpoint: Checkpoint, now: int) -> list[int]:
 
 def _recovered(checkpoint: Checkpoint, corpus: Corpus) -> ImageLists:
     """The lists of the splits whose fingerprints are the checkpoint's."""
-    same = [split for split in SPLITS if corpus.fingerprint[split] == checkpoint.fingerprint[split]]
-    split_of = {image: split for image, split in corpus.split_of.items() if split in same}
+    own, stored = corpus.fingerprint, checkpoint.fingerprint
+    same = [place for place, split in enumerate(SPLITS) if own[split] == stored[split]]
+    split_of = np.where(np.isin(corpus.split_of, same), corpus.split_of, NO_SPLIT)
     earlier = ImageLists(is_complete=not checkpoint.settings.init_from)
     return earlier.followed_by(corpus.listing, split_of)
 

@@ -13,10 +13,10 @@ from torch.utils.data import DataLoader, Dataset, SequentialSampler
 from carnet.data.batches import SEARCH_BATCH, CaptionedImages, split_into_batches
 from carnet.data.corpus import Corpus
 from carnet.data.features.sources import ImageSources, Source
+from carnet.data.tokens import TokenIds
 from carnet.errors import STOP_SIGNALS, require
 from carnet.settings.training import TrainSettings
 from carnet.storage.position import Position
-from carnet.text.sentences import as_sentence
 from carnet.text.tokenizer import Tokenizer
 from carnet.types import Batch, map_tensors
 
@@ -33,15 +33,10 @@ class CaptionData(LightningDataModule):
         super().__init__()
         self.settings, self.corpus, self.sources = settings, corpus, sources
         self.position = Position()
-        limits = settings.data.max_caption_length, settings.data.max_sentences
-
-        def encode(text: str) -> list[int]:
-            return tokenizer.encode(as_sentence(text) if settings.sentence_case else text, *limits)
-
         self.train, self.val = (
             CaptionedImages(
                 records,
-                [list(map(encode, each.captions)) for each in records],
+                TokenIds(records, tokenizer, settings.data, settings.sentence_case),
                 tokenizer.special.bos,
             )
             for records in (corpus.splits["train"], corpus.splits["val"])

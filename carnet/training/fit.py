@@ -48,7 +48,7 @@ def fit(settings: TrainSettings, run: Run) -> None:
     images = ", ".join(f"{len(records):,} {split}" for split, records in corpus.splits.items())
     size = sum(parameter.numel() for parameter in module.trained.values())
     say(f"Images: {images}. Tokens: {len(model.tokenizer):,}. Trainable parameters: {size:,}.")
-    if note := unknown_words_note(model.tokenizer, corpus.training_captions):
+    if note := unknown_words_note(model.tokenizer, corpus.splits["train"]):
         say(note)
 
     if not (last and _is_over(position, settings, last.settings, trainer)):

@@ -8,14 +8,16 @@ import json
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from carnet.data.features.entries import claim, entries_locked
+from carnet.data.features.index import ShardIndex
 from carnet.data.features.provenance import Provenance
 from carnet.data.features.shards import Shard
 from carnet.errors import require
@@ -31,23 +33,35 @@ BATCH_IMAGES = 32
 Extract = Callable[[Sequence[str]], tuple[list[str], Features | None]]
 
 
+class _Chunk(NamedTuple):
+    name: str  # the same in every process that wants these images
+    missing: list[str]
+
+
 class FeatureCache:
     def __init__(self, provenance: Provenance, flip: bool) -> None:
         with entries_locked():
             self.folder = _entry(provenance, flip)
             claim(self.folder, self)
-        self.places: dict[str, tuple[Shard, int]] = {}  # image digest to shard and row
+        self.index = ShardIndex()
         self._known_shards: set[str] = set()
         self._has_space = False
+        self._find_shards()
 
     def fill(self, digests: Sequence[str], extract: Extract, quiet: bool = False) -> None:
         """Add the images that are missing. Processes that do so at once share the work."""
         self._find_shards()
-        if not (missing := self._missing(digests)):
+        is_missing = ~self.index.holds(digests)
+        if not is_missing.any():
             return
         self._has_space = False
-        chunks = [digests[i : i + SHARD_IMAGES] for i in range(0, len(digests), SHARD_IMAGES)]
-        with tqdm(total=len(missing), desc="Features", unit="image", disable=quiet) as bar:
+        parts = (slice(i, i + SHARD_IMAGES) for i in range(0, len(digests), SHARD_IMAGES))
+        chunks = [
+            _Chunk(_hash(digests[part]), missing)
+            for part in parts
+            if (missing := list(compress(digests[part], is_missing[part])))
+        ]
+        with tqdm(total=int(is_missing.sum()), desc="Features", unit="image", disable=quiet) as bar:
             # The first pass leaves out the chunks that another process holds; the second waits.
             held = [chunk for chunk in chunks if not self._fill_chunk(chunk, extract, bar, 0)]
             for chunk in held:
@@ -58,15 +72,13 @@ class FeatureCache:
             Shard.write(self.folder / name, digests, features)
             self._adopt(name)
 
-    def _fill_chunk(self, chunk: Sequence[str], extract: Extract, bar: Any, timeout: int) -> bool:
-        if not (missing := self._missing(chunk)):
-            return True
+    def _fill_chunk(self, chunk: _Chunk, extract: Extract, bar: Any, timeout: int) -> bool:
         try:
-            with FileLock(self.folder / f"{_hash(chunk)}.lock", timeout):
-                if self._adopt(_hash(missing)):  # another process has just made it
-                    bar.update(len(missing))
+            with FileLock(self.folder / f"{chunk.name}.lock", timeout):
+                if self._adopt(_hash(chunk.missing)):  # another process has just made it
+                    bar.update(len(chunk.missing))
                 else:
-                    self._compute(missing, extract, bar)
+                    self._compute(chunk.missing, extract, bar)
         except Timeout:
             return False
         return True
@@ -85,9 +97,6 @@ class FeatureCache:
         if parts:
             self.add(digests, join_features(parts))
 
-    def _missing(self, digests: Sequence[str]) -> list[str]:
-        return [digest for digest in digests if digest not in self.places]
-
     def _find_shards(self) -> None:
         for check in sorted(self.folder.glob("*.check")):
             self._adopt(check.stem)
@@ -96,8 +105,7 @@ class FeatureCache:
         """Whether the shard exists and is whole. A damaged one's images count as missing."""
         if name not in self._known_shards:
             with suppress(OSError, ValueError):
-                shard = Shard(self.folder / name)
-                self.places.update({key: (shard, row) for row, key in enumerate(shard.digests)})
+                self.index.add(Shard(self.folder / name))
                 self._known_shards.add(name)
         return name in self._known_shards
 

@@ -30,7 +30,6 @@ class Shard:
         if self.stamp != recorded:  # it was copied or touched
             with suppress(CarnetError):
                 write_text(check, f"{self.checksum}\n{self.stamp}")
-        self.digests = self.keys.read_text().split()
         mapped = np.load(self.table, mmap_mode="r")
         self.row_type, self.start = mapped.dtype, mapped.offset
 
@@ -46,6 +45,9 @@ class Shard:
         write_text(files[1], "\n".join(digests))
         write_text(path.with_suffix(".check"), f"{_checksum(*files)}\n{_stamp(*files)}")
         return cls(path)
+
+    def digests(self) -> list[str]:
+        return self.keys.read_text().split()
 
     def verify(self) -> None:
         if (stamp := _stamp(self.table, self.keys)) != self.stamp:

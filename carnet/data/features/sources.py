@@ -17,8 +17,9 @@ from carnet.data.corpus import region_key
 from carnet.data.features.cache import FeatureCache
 from carnet.data.features.provenance import Provenance
 from carnet.data.features.region_files import RegionFiles
-from carnet.data.features.shards import read_rows
+from carnet.data.features.shards import Shard, read_rows
 from carnet.data.images import open_image
+from carnet.data.packed import digests_of
 from carnet.data.pixels import CENTRE, View, in_threads, pixels_with_digest
 from carnet.data.records import Record
 from carnet.errors import CarnetError
@@ -95,10 +96,11 @@ class CachedSource:
     def read(self, records: Sequence[Record], views: Sequence[View]) -> Tensor | Features:
         self.pixels.require_not_lost(records)
         try:
-            places = [
-                self.caches[view.flip].places[self.pixels.digests[record.image_id]]
-                for record, view in zip(records, views, strict=True)
-            ]
+            digests = [self.pixels.digests[record.image_id] for record in records]
+            found = {
+                flip: iter(self._places(digests, views, flip)) for flip in {v.flip for v in views}
+            }
+            places = [next(found[view.flip]) for view in views]
             return read_rows(places, self.with_regions)
         except (
             KeyError,
@@ -111,7 +113,13 @@ class CachedSource:
 
     def _is_cached(self, record: Record) -> bool:
         digest = self.pixels.digests[record.image_id]
-        return all(digest in cache.places for cache in self.caches.values())
+        return all(cache.index.holds([digest]).all() for cache in self.caches.values())
+
+    def _places(
+        self, digests: list[str], views: Sequence[View], flip: bool
+    ) -> list[tuple[Shard, int]]:
+        own = [digest for digest, view in zip(digests, views, strict=True) if view.flip == flip]
+        return self.caches[flip].index.places(own)
 
 
 @dataclass
@@ -141,6 +149,7 @@ class ImageSources:
     digests: Mapping[int | str, str]
     with_regions: bool
     lost: dict[int | str, str] = field(default_factory=dict)  # image id to the reason
+    _caches: dict[bool, FeatureCache] = field(default_factory=dict, init=False)
 
     def direct(self) -> Source:
         """Pixels, for a backbone that learns or a picture that is augmented."""
@@ -154,14 +163,22 @@ class ImageSources:
         if self.backbone is None:
             return self.direct()
         pixels = PixelSource(self.backbone.preprocessing, self.digests, self.lost)
-        copies = defaultdict(list)  # identical files share their features
-        for record in sorted(records, key=lambda each: str(each.path)):  # as archives store them
-            copies[self.digests[record.image_id]].append(record)
-        caches = {flip: FeatureCache(self._provenance, flip) for flip in sorted({False, flips})}
-        for flip, cache in caches.items():
-            extract = _Extraction(self.backbone, pixels, copies, View(flip=flip))
-            cache.fill(list(copies), extract, quiet)
+        caches = {flip: self._cache(flip) for flip in sorted({False, flips})}
+        digests = digests_of(records, self.digests)
+        if lacking := [flip for flip in caches if not caches[flip].index.holds(digests).all()]:
+            paths = [str(record.path) for record in records]
+            copies = defaultdict(list)  # identical files share their features
+            for place in sorted(range(len(paths)), key=paths.__getitem__):  # as archives store them
+                copies[digests[place].decode()].append(place)
+            for flip in lacking:
+                extract = _Extraction(self.backbone, pixels, records, copies, View(flip=flip))
+                caches[flip].fill(list(copies), extract, quiet)
         return CachedSource(caches, pixels, self.with_regions)
+
+    def _cache(self, flip: bool) -> FeatureCache:
+        if flip not in self._caches:
+            self._caches[flip] = FeatureCache(self._provenance, flip)
+        return self._caches[flip]
 
     @cached_property
     def _provenance(self) -> Provenance:
@@ -173,7 +190,8 @@ class ImageSources:
 class _Extraction:
     backbone: Backbone
     pixels: PixelSource
-    copies: Mapping[str, Sequence[Record]]  # by digest
+    records: Sequence[Record]
+    copies: Mapping[str, Sequence[int]]  # by digest, places in `records`
     view: View
 
     def __call__(self, wanted: Sequence[str]) -> tuple[list[str], Features | None]:
@@ -186,7 +204,8 @@ class _Extraction:
         return list(digests), map_tensors(Tensor.cpu, features)
 
     def _load(self, digest: str) -> tuple[Tensor, str] | None:
-        for record in self.copies[digest]:
-            if (loaded := self.pixels.load(record, self.view)) and loaded[1] == digest:
+        for place in self.copies[digest]:
+            loaded = self.pixels.load(self.records[place], self.view)
+            if loaded and loaded[1] == digest:
                 break
         return loaded

@@ -4,7 +4,8 @@ To add a data set:
 
 1. Write a function like `flickr.read_flickr30k`. Its parameters are its `data.*` keys, and it
    takes `encoding` and `conventions` by keyword. It hands each row to a `Collector`, which reports
-   bad rows and strips markers, and returns `collector.finish(image_folder)`.
+   bad rows and strips markers, and returns `collector.finish(image_folder)`. It looks for files
+   through `locating` or `carnet.data.disk`, so that a later run notices when they change.
 2. Name it in `READERS` below.
 3. Add conf/data/NAME.yaml with those keys.
 

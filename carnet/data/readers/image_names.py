@@ -1,6 +1,5 @@
 """From the name in a caption file to the picture on disk."""
 
-import os
 import posixpath
 import re
 import unicodedata
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from carnet.data import disk
 from carnet.data.readers.locating import MAX_DEPTH, find_folder, usual_folders, walk
 from carnet.data.readers.split_names import split_of_folder
 from carnet.errors import require
@@ -55,14 +55,10 @@ class ImageFolder:
 
 class _Listing:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        try:
-            self.names = set(os.listdir(folder))  # noqa: PTH208 (a Path for each is slow)
-        except (OSError, ValueError):
-            self.names = set()
+        self.folder, self.names = folder, set(disk.names_in(folder))
 
     def matches(self, name: str) -> list[str]:
-        if name in self.names and (IMAGE_NAME.search(name) or (self.folder / name).is_file()):
+        if name in self.names and (IMAGE_NAME.search(name) or disk.is_file(self.folder / name)):
             return [name]
         loose = self._loosely.get(_folded(name), [])
         return [each for each in loose if each.rpartition(".")[0] == name] or loose

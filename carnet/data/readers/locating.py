@@ -1,6 +1,5 @@
 """Finding a data set's files under its root, and loading them."""
 
-import glob
 import importlib
 import os
 from collections.abc import Iterator, Sequence
@@ -8,6 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from carnet.data import disk
 from carnet.errors import CarnetError, require
 from carnet.files import parse_json, read_text
 
@@ -30,8 +30,7 @@ ENCODING_ADVICE = "Save it as UTF-8, or name its encoding: data.encoding=cp1252,
 def find_folder(root: Path, names: Sequence[str]) -> Path | None:
     """The folder, `root` or a usual one below it, that has one of `names`. Earlier names win."""
     folders = list(usual_folders(root))
-    # Unlike Path's, this takes any name, however long or odd.
-    return next((f for n in names for f in folders if os.path.exists(f / n)), None)  # noqa: PTH110
+    return next((f for n in names for f in folders if disk.exists(f / n)), None)
 
 
 def find_file(root: Path, names: Sequence[str]) -> Path | None:
@@ -41,12 +40,12 @@ def find_file(root: Path, names: Sequence[str]) -> Path | None:
 def require_file(root: Path, names: Sequence[str]) -> Path:
     if path := find_file(root, names):
         return path
-    fault = f"has no {' or '.join(names)}" if os.access(root, os.F_OK) else "does not exist"
+    fault = f"has no {' or '.join(names)}" if disk.exists(root) else "does not exist"
     raise CarnetError(f"{root} {fault}. Set data.root to the folder that holds the data set.")
 
 
 def usual_folders(folder: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
-    if os.access(folder, os.F_OK):
+    if disk.exists(folder):
         yield folder
         for name in USUAL_FOLDERS if depth else ():
             yield from usual_folders(folder / name, depth - 1)
@@ -54,29 +53,17 @@ def usual_folders(folder: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
 
 def expand(pattern: Path) -> list[Path]:
     """The path itself, or else what it matches as a glob."""
-    if os.path.lexists(pattern) or not any(sign in str(pattern) for sign in "*?["):
+    is_there = disk.exists(pattern) or os.path.lexists(pattern)
+    if is_there or not any(sign in str(pattern) for sign in "*?["):
         return [pattern]
-    matches = sorted(map(Path, glob.glob(str(pattern), recursive=True)))  # noqa: PTH207 (absolute)
+    matches = sorted(map(Path, disk.matching(pattern)))
     require(matches, f"{pattern}: no such file or folder, and nothing matches it as a glob.")
     return matches
 
 
 def walk(root: Path, depth: int) -> Iterator[tuple[Path, list[str]]]:
     """Each folder down to `depth` below `root`, with the names of its files. None is hidden."""
-    visited = set()
-    for folder, below, names in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited:  # links may lead in a circle
-            below.clear()
-            continue
-        visited.add(real)
-        is_deepest = len(Path(folder).parts) - len(root.parts) >= depth
-        below[:] = [] if is_deepest else sorted(filter(is_visible, below))
-        yield Path(folder), sorted(filter(is_visible, names))
-
-
-def is_visible(name: str) -> bool:
-    """Not what macOS, or Excel while a workbook is open, leaves beside a file."""
-    return not name.startswith((".", "~$", "__MACOSX"))
+    return ((Path(folder), names) for folder, names in disk.tree(root, depth))
 
 
 def import_extra(module: str, extra: str, path: Path) -> ModuleType:
@@ -88,6 +75,7 @@ def import_extra(module: str, extra: str, path: Path) -> ModuleType:
 
 
 def load_text(path: Path, encoding: str) -> str:
+    disk.stamp(path)
     try:
         text = read_text(path, encoding, ENCODING_ADVICE)
     except UnicodeError as error:  # a codec that gives no position

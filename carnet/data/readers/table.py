@@ -1,9 +1,9 @@
 """One's own captions: delimited text, JSON, Parquet, a workbook, or a text file per picture."""
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from carnet.data import disk
 from carnet.data.readers.collector import Collector
 from carnet.data.readers.columns import ColumnNames
 from carnet.data.readers.combining import read_files
@@ -34,8 +34,8 @@ def read_table(
 ) -> Annotations:
     names = ColumnNames(image_column, caption_column, id_column, split_column, group_column)
     given = captions or root
-    files = [given] if os.path.isfile(given) else usual_files(given)  # noqa: PTH113 (long names)
-    if captions and not captions.exists():
+    files = [given] if disk.is_file(given) else usual_files(given)
+    if captions and not disk.exists(captions):
         files = [captions]  # reading it says what is wrong
     if not files and (found := read_sidecars(given, images, encoding, conventions)):
         require(
@@ -63,12 +63,12 @@ def collect_table(path: Path, encoding: str, names: ColumnNames, conventions: bo
     """The rows of one file. A new format is one more branch here."""
     collector, suffix = Collector(path, conventions), path.suffix.lower()
     require(suffix != ".tar", f"{path} is a tar shard. Read it with data=webdataset.")
-    if suffix in PARQUET_SUFFIXES and path.exists():
+    if suffix in PARQUET_SUFFIXES and disk.exists(path):
         import_extra("pyarrow", "parquet", path)
         from carnet.data.readers.parquet import collect_parquet
 
         collect_parquet(names, collector)
-    elif suffix in WORKBOOK_SUFFIXES and path.exists():
+    elif suffix in WORKBOOK_SUFFIXES and disk.exists(path):
         collect_workbook(names, collector)
     else:
         text = load_text(path, encoding)
@@ -94,5 +94,6 @@ def _matcher(
         files, said = ImageFolder(folder), split_of_file(table.stem)
         return lambda name, split: files.matches(name, split or said)
     # Only the extension may be missing, and of two such files the last is taken.
-    by_stem = {p.stem: [p] for p in sorted(folder.glob("*")) if IMAGE_NAME.search(p.name)}
+    pictures = (folder / name for name in disk.names_in(folder) if IMAGE_NAME.search(name))
+    by_stem = {path.stem: [path] for path in pictures}
     return lambda name, _: [] if IMAGE_NAME.search(name) else by_stem.get(name, [])

@@ -10,11 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from carnet.data import disk
 from carnet.data.readers.collector import Collector, DamagedFile, NoCaptions
 from carnet.data.readers.columns import ColumnNames, find_columns
 from carnet.data.readers.combining import read_files
 from carnet.data.readers.image_names import IMAGE_NAME
-from carnet.data.readers.locating import MAX_DEPTH, is_visible, walk
+from carnet.data.readers.locating import MAX_DEPTH, walk
 from carnet.data.readers.sidecars import caption_lines
 from carnet.data.records import Annotations
 from carnet.data.tar_members import CAPTION_SUFFIXES, member_name, open_archive
@@ -43,7 +44,7 @@ def read_webdataset(
 ) -> Annotations:
     """`root` is one shard or a folder of them. The columns are keys of the .json members."""
     files = [folder / name for folder, names in walk(root, MAX_DEPTH) for name in names]
-    files = [root] if os.path.isfile(root) else files  # noqa: PTH113 (Path's raises on long names)
+    files = [root] if disk.is_file(root) else files
     shards = [path for path in files if path.suffix.lower() == ".tar"]
     for path in (each for each in files if each.name.lower().endswith(COMPRESSED)):
         advice = "Pictures are read in place, so decompress it to a .tar file."
@@ -57,6 +58,7 @@ def read_webdataset(
 def _read_shard(path: Path, names: ColumnNames, encoding: str, conventions: bool) -> Annotations:
     collector = Collector(path, conventions)
     samples: dict[str, _Sample] = defaultdict(_Sample)
+    disk.stamp(path)
     try:
         with path.open("rb") as file:
             cut = _scan(file, samples, collector)
@@ -89,7 +91,7 @@ def _scan(file: IO[bytes], samples: dict[str, _Sample], collector: Collector) ->
                 collector.report(None, f"a member before {name} is damaged, and is skipped", 1)
             place, end = f"at or after {name}", archive.offset
             folder, last = posixpath.split(name)
-            if not (member.isfile() and all(map(is_visible, name.split("/")))):
+            if not (member.isfile() and all(map(disk.is_visible, name.split("/")))):
                 continue
             key, suffix = posixpath.join(folder, last.partition(".")[0]), Path(last).suffix.lower()
             if IMAGE_NAME.search(name):
