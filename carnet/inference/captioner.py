@@ -39,6 +39,7 @@ class Captioner:
         self.models = models
         self.tokenizer = first.tokenizer
         self.settings = first.settings.search
+        self._backbone_keys = list(map(_backbone_key, checkpoints))
 
     @classmethod
     def load(
@@ -86,11 +87,11 @@ class Captioner:
         With `on_unreadable`, a file that cannot be read goes there and is skipped.
         """
         generator, remaining = self.generator(**search), map(_as_picture, images)
-        backbones = self._distinct_backbones()
+        self.backbones()  # their absence is no fault of a picture
 
         def load(picture: Path | Image.Image) -> list[Tensor] | None:
             try:
-                return [to_pixels(picture, each.preprocessing) for each in backbones.values()]
+                return self.pixels(picture)
             except CarnetError as error:
                 if on_unreadable is None:
                     raise
@@ -99,15 +100,28 @@ class Captioner:
 
         while pictures := list(islice(remaining, BATCH_IMAGES)):
             loaded = in_threads(load, pictures)
-            if not (pictures := list(compress(pictures, loaded))):
-                continue
-            pixels = map(torch.stack, zip(*filter(None, loaded), strict=True))
-            features = {
-                key: backbone(own.to(self.device))
-                for (key, backbone), own in zip(backbones.items(), pixels, strict=True)
-            }
-            inputs = [features[_backbone_key(checkpoint)] for checkpoint in self.checkpoints]
-            yield from self.describe(generator, inputs, pictures)
+            if pictures := list(compress(pictures, loaded)):
+                yield from self.describe_pixels(generator, list(filter(None, loaded)), pictures)
+
+    def pixels(self, picture: Path | Image.Image) -> list[Tensor]:
+        """The picture as each distinct backbone takes it. Threads may call this at once."""
+        return [to_pixels(picture, each.preprocessing) for each in self.backbones().values()]
+
+    def describe_pixels(
+        self,
+        generator: Generator,
+        pixels: Sequence[Sequence[Tensor]],
+        pictures: Sequence[Path | Image.Image],
+        with_attention: bool = True,
+    ) -> list[Caption]:
+        """As `describe`, from each picture's `pixels`."""
+        stacked = map(torch.stack, zip(*pixels, strict=True))
+        features = {
+            key: backbone(own.to(self.device))
+            for (key, backbone), own in zip(self.backbones().items(), stacked, strict=True)
+        }
+        inputs = [features[key] for key in self._backbone_keys]
+        return self.describe(generator, inputs, pictures, with_attention)
 
     def generator(self, **search: Any) -> Generator:
         settings = self.settings.updated(search)
@@ -157,11 +171,12 @@ class Captioner:
         generator: Generator,
         images: Sequence[Tensor | Features],
         pictures: Sequence[Path | Image.Image],
+        with_attention: bool = True,
     ) -> list[Caption]:
         """As `n_best`, with all that is needed to draw each caption on its picture."""
         backbone = self.models[0].backbone
         features = self.models[0].features(map_tensors(lambda x: x.to(self.device), images[0]))
-        found = self.n_best(generator, [features, *images[1:]], with_attention=True)
+        found = self.n_best(generator, [features, *images[1:]], with_attention)
         regions = features.regions if self.models[0].head.gives_regions else None
 
         def caption(hypothesis: Hypothesis, image: int) -> Caption:
@@ -189,17 +204,18 @@ class Captioner:
             for image, (best, *others) in enumerate(found)
         ]
 
-    def _distinct_backbones(self) -> dict[str, Backbone]:
+    def backbones(self) -> dict[str, Backbone]:
         """A backbone that several models share runs once."""
         backbones = {}
-        for model, checkpoint in zip(self.models, self.checkpoints, strict=True):
+        members = zip(self._backbone_keys, self.models, self.checkpoints, strict=True)
+        for key, model, checkpoint in members:
             if model.backbone is None:
                 raise CarnetError(
                     f"This checkpoint needs {checkpoint.settings.encoder.name} features, which "
                     "an outside detector makes, so it cannot caption a photo. evaluate.py runs it "
                     "on those features. A model trained with encoder=detr needs no outside tool."
                 )
-            backbones[_backbone_key(checkpoint)] = model.backbone
+            backbones[key] = model.backbone
         return backbones
 
     @cached_property
