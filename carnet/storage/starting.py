@@ -9,8 +9,8 @@ import torch
 
 from carnet.data.corpus import Corpus
 from carnet.data.features.region_files import RegionFiles
+from carnet.data.tokens import document_frequencies, fitted_tokenizer, learnt_tokenizer
 from carnet.errors import CarnetError, require
-from carnet.metrics import DocumentFrequencies
 from carnet.models.backbones.base import Backbone
 from carnet.models.backbones.choice import build_backbone
 from carnet.models.build import build_model
@@ -20,8 +20,6 @@ from carnet.storage.checkpoint import Checkpoint
 from carnet.storage.encoder import BACKBONE, StoredEncoder
 from carnet.storage.seen import seen_images
 from carnet.storage.weights import load_weights, to_model_names, to_stored_names
-from carnet.text.choice import train_tokenizer
-from carnet.text.sentences import as_sentence
 from carnet.text.vectors import read_vectors, vector_width
 from carnet.text.words import SPECIAL_NAMES, WordTokenizer
 
@@ -78,22 +76,22 @@ def first_model(
         "monitor=val/cider needs two validation images: CIDEr weighs words by their rarity.",
     )
 
-    texts, tokenizer = corpus.training_captions, parent.tokenizer if parent else None
-    texts = list(map(as_sentence, texts)) if settings.sentence_case else texts
+    train, data = corpus.splits["train"], settings.data
+    tokenizer = parent.tokenizer if parent else None
     if settings.data.tokenizer == "pretrained":
         from carnet.models.language.loading import pinned, read_tokenizer  # imports transformers
 
         settings = replace(settings, decoder=pinned(settings.decoder))
-        tokenizer = read_tokenizer(settings.decoder, settings.data.paragraphs, texts)
+        published = read_tokenizer(settings.decoder, data.paragraphs, [])
+        tokenizer = fitted_tokenizer(train, published, settings.sentence_case)
     else:
-        tokenizer = train_tokenizer(settings.data, texts, tokenizer)
+        tokenizer = learnt_tokenizer(train, data, settings.sentence_case, tokenizer)
     model = build_model(settings, backbone, encoder.feature_dim, tokenizer)
     model.decoder.check()
     if settings.word_vectors:
         say(_load_word_vectors(model, Path(settings.word_vectors)))
     inherited = _inherit_weights(model, parent) if parent else {}
-    references = [list(map(tokenizer.reference_ids, r.captions)) for r in corpus.splits["train"]]
-    frequencies = DocumentFrequencies.count(references)
+    frequencies = document_frequencies(train, tokenizer)
     start = Checkpoint(settings, tokenizer, encoder, corpus.fingerprint, frequencies, inherited)
     return model, replace(start, images=images)
 
