@@ -16,15 +16,13 @@ _BEFORE_CLITIC = re.compile(r"(?<=\w) (?=(?:n't|'(?:s|re|ve|ll|d|m))(?: |$))")
 
 class Format1Words(WordTokenizer):
     scoring = "ptb"
+    added_space = _BEFORE_CLITIC
 
     def state(self) -> None:
         return None
 
     def _split(self, sentence: str) -> list[str]:
         return ptb.without_brackets(ptb.tokenize(sentence))
-
-    def _join(self, words: list[str]) -> str:
-        return _BEFORE_CLITIC.sub("", " ".join(words))
 
 
 class Format1Characters(Format1Words):

@@ -23,6 +23,8 @@ _ADDED_SPACE = regex.compile(
 
 
 class WordTokenizer(Tokenizer):
+    added_space: Any = _ADDED_SPACE  # what decoding removes
+
     def __init__(
         self, tokens: Sequence[str], paragraphs: bool, language: Language | None = None
     ) -> None:
@@ -69,4 +71,4 @@ class WordTokenizer(Tokenizer):
         return scripts.split_words(sentence, self.language.turkish)
 
     def _join(self, words: list[str]) -> str:
-        return _ADDED_SPACE.sub("", " ".join(words))
+        return self.added_space.sub("", " ".join(words))
