@@ -78,6 +78,14 @@ def test_common_words_are_one_piece_and_come_first():
     assert learn(CAPTIONS[::-1]).tokens == tokenizer.tokens
 
 
+def test_a_piece_may_end_with_the_start_of_a_character():
+    tokenizer = train_tokenizer(configured("data=table", "data.min_word_count=1").data, ["a b"])
+    [a, b] = tokenizer.encode("a b")[:2]
+    tokenizer.spellings[a], tokenizer.spellings[b] = b" a \xe7", b"\x8b\x97"
+    assert tokenizer.decode([a, b]) == "a 狗"
+    assert tokenizer.words([a, b])[-1].places == [0, 1]
+
+
 def test_a_word_has_the_places_of_its_pieces():
     tokenizer = learn()
     ids = tokenizer.encode("The (grey) dog, 狗")[:-1]

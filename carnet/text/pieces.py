@@ -1,5 +1,6 @@
 """What tokenizers share whose tokens are pieces of the text, which decoding lays end to end."""
 
+import codecs
 import functools
 import hashlib
 import math
@@ -147,16 +148,18 @@ class PieceTokenizer(Tokenizer):
         characters: list[str] = []
         owners: list[list[int]] = []
         pending: list[int] = []  # the places of bytes that are no character yet
+        decoder = codecs.getincrementaldecoder("utf-8")("ignore")
         for place, index in enumerate(ids):
             if index == self.special.sep and characters and characters[-1].isalnum():
                 text, pending = " ", [place]  # a sentence was made to end without its stop
+                decoder.reset()
             else:
                 pending = [*pending[-3:], place]
-                text = self.spell(ids[each] for each in pending)
+                text = decoder.decode(self.spellings[index])
             if text:
                 characters += text
                 owners += [[each for each in pending if self.spellings[ids[each]]]] * len(text)
-                pending = []
+                pending = [place] if decoder.getstate()[0] else []  # it may begin the next too
         return "".join(characters), owners
 
 
