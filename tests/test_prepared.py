@@ -165,7 +165,7 @@ def test_a_damaged_entry_is_made_again(table, layouts, computed, empty_cache):
     assert len(entries) == len(computed)
     for number, path in enumerate(entries):
         whole = path.read_bytes()
-        path.write_bytes([b"", whole[:-70], whole[:-70] + b"?" + whole[-69:]][number % 3])
+        path.write_bytes([b"", bytes(4), whole[:-70], whole[:-70] + b"?" + whole[-69:]][number % 4])
         assert everything(data) == before and path.read_bytes() == whole
 
 

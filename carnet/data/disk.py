@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ Stamp = tuple[int, int, int]  # a file's size, and the times of its last write a
 
 # File systems round their times, some to this, so a file that is newer may change unnoticed.
 SETTLING_SECONDS = 2
+QUESTIONS_PER_ROW = 1000  # JSON is parsed faster in larger parts
 
 _QUESTIONS: dict[str, Callable[..., Any]] = {}
 _recording: ContextVar["Recording | None"] = ContextVar("recording", default=None)
@@ -38,7 +40,9 @@ class Recording:
         stamps = (x for (name, *_), x in self.answers.items() if name == "stamp")
         is_settled = all(x[2] < self.settled_before for x in stamps if isinstance(x, tuple))
         answers = _hash(self.answers.values()) if is_settled else None
-        return JsonRows.pack("questions", self.answers) | {"answers": answers}
+        remaining = iter(self.answers)
+        parts = iter(lambda: list(islice(remaining, QUESTIONS_PER_ROW)), [])
+        return JsonRows.pack("questions", parts) | {"answers": answers}
 
 
 @contextmanager
@@ -51,7 +55,7 @@ def recording() -> Iterator[Recording]:
 
 
 def is_unchanged(recorded: Content) -> bool:
-    questions = JsonRows(recorded, "questions")
+    questions = chain.from_iterable(JsonRows(recorded, "questions"))
     answers = (_QUESTIONS[name](*arguments) for name, *arguments in questions)
     return recorded["answers"] is not None and _hash(answers) == recorded["answers"]
 

@@ -17,7 +17,7 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from filelock import FileLock
@@ -28,7 +28,8 @@ from carnet.files import atomic_write, cache_root
 
 Content = Mapping[str, Any]  # one-dimensional arrays, and values that JSON can hold
 
-ALIGNMENT, CHECKSUM_BYTES = 64, 4
+ALIGNMENT = 64  # bytes
+CRC_RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes that end with their own CRC-32
 UNUSED_DAYS = 30  # after which an entry is deleted
 SOURCES = ("data/**/*.py", "text/*.py", "metrics/cider.py", "metrics/ngrams.py")
 LIBRARIES = ("numpy", "pillow", "regex", "tokenizers")
@@ -108,7 +109,7 @@ def _write(path: Path, content: Content) -> None:
             padding = bytes(-len(block) % ALIGNMENT)
             file.writelines([block, padding])
             checksum = zlib.crc32(padding, zlib.crc32(block, checksum))
-        file.write(checksum.to_bytes(CHECKSUM_BYTES))
+        file.write(checksum.to_bytes(4, "little"))
 
 
 def _blocks(content: Content) -> Iterator[Any]:
@@ -122,12 +123,12 @@ def _blocks(content: Content) -> Iterator[Any]:
 def _mapped(path: Path) -> Entry | None:
     """None if the file is absent or damaged."""
     try:
-        with path.open("rb") as file:  # copy-on-write, as torch takes no read-only array
+        with path.open("rb") as file:
+            if not _is_whole(file):
+                return None
+            # Copy-on-write, as torch takes no array that is read-only.
             memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-    except (OSError, ValueError):
-        return None
-    checksum = zlib.crc32(memoryview(memory)[:-CHECKSUM_BYTES]).to_bytes(CHECKSUM_BYTES)
-    if checksum != memory[-CHECKSUM_BYTES:] or memory[:1] != b"[":
+    except OSError:
         return None
     with suppress(OSError):
         os.utime(path)  # it is in use
@@ -139,6 +140,13 @@ def _mapped(path: Path) -> Entry | None:
         end = start + entry[name].nbytes
     entry.path = path
     return entry
+
+
+def _is_whole(file: BinaryIO) -> bool:
+    checksum = 0
+    while block := file.read(2**20):
+        checksum = zlib.crc32(block, checksum)
+    return checksum == CRC_RESIDUE and file.tell() > ALIGNMENT
 
 
 def _mapped_again(path: Path) -> Entry | None:
