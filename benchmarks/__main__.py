@@ -1,4 +1,4 @@
-"""python -m benchmarks [compute] [data] [commands] [smolvlm]"""
+"""python -m benchmarks [compute] [data] [commands] [smolvlm] [scale]"""
 
 import os
 import statistics
@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import smolvlm, work
+from benchmarks import scale, smolvlm, work
 from benchmarks.commands import ROOT, python, results_files, training_data
 from benchmarks.work import DEVICE, Shape, Work
 from carnet.cli.process import tune_process
@@ -171,6 +171,11 @@ def vision_language(folder: Path) -> None:
         row(f"SmolVLM, {name}", "", f"{usage.seconds:.1f} s", f"{usage.megabytes:,.0f} MB")
 
 
+def large_data(folder: Path) -> None:
+    for measured in scale.measure(folder):
+        row(*measured)
+
+
 if __name__ == "__main__":
     tune_process()
     sections = {"compute": compute, "data": data, "commands": commands, "smolvlm": vision_language}
@@ -179,5 +184,5 @@ if __name__ == "__main__":
     row("Work", "Input", "Result", "Share, peak")
     row("---", "---", "---:", "---:")
     with tempfile.TemporaryDirectory() as scratch:
-        for section in sys.argv[1:] or sections:
-            sections[section](Path(scratch))
+        for section in sys.argv[1:] or sections:  # scale is slow, and runs only when it is named
+            (sections | {"scale": large_data})[section](Path(scratch))
