@@ -17,6 +17,7 @@ from torch.testing import assert_close
 from carnet.data import disk, inspection, listing, prepared, tokens
 from carnet.data.corpus import load_corpus
 from carnet.data.features.index import ShardIndex
+from carnet.data.features.region_files import open_region_files
 from carnet.data.packed import Records
 from carnet.data.records import Record
 from carnet.errors import CarnetError
@@ -157,6 +158,18 @@ def test_a_changed_setting_is_noticed(table, layouts, computed):
         {"source": data.source.updated(images="pairs")},
     ):
         assert before != everything(new := replace(data, **change)) == afresh(new), change
+
+
+def test_other_outside_features_are_noticed(table, layouts, computed):
+    def listed():
+        regions = open_region_files("bottomup", Path("found_att"))
+        return len(listing.list_images(replace(table, source=layouts["table"]), regions).records)
+
+    Path("found_att").mkdir()
+    for number in range(2):
+        np.savez(f"found_att/{number}.npz", feat=np.ones((2, 3)))
+        assert listed() == listed() == number + 1
+    assert computed == ["listing", "reading"] * 2
 
 
 def test_a_damaged_entry_is_made_again(table, layouts, computed, empty_cache):

@@ -8,7 +8,7 @@ from typing import Any
 
 from carnet.cli.launch import output_folder
 from carnet.data.records import SPLITS, Problem
-from carnet.errors import CarnetError
+from carnet.errors import CarnetError, require
 from carnet.files import write_json
 from carnet.settings.base import Plain, Settings
 from carnet.settings.data import DataSettings
@@ -28,6 +28,10 @@ class CheckSettings(Settings):
 
 def run(config: Plain) -> None:
     settings = CheckSettings.parse(config)
+    require(
+        settings.data.tokenizer != "pretrained",
+        "carnet check loads no language model. Check the data with data.tokenizer=subwords.",
+    )
     from carnet.data.corpus import Corpus, draw_splits
     from carnet.data.listing import NoUsableImage, list_images
     from carnet.data.text_statistics import text_statistics

@@ -81,10 +81,9 @@ class Corpus:
     @property
     def files(self) -> list[Path]:
         """The caption files and pictures that it was read from."""
-        files = [
-            each for image in self.listing.records.fields() for each in (image.source, image.path)
-        ]
-        return [*{each.file for each in self.listing.problems}, *map(Path, dict.fromkeys(files))]
+        images = self.listing.records.fields()
+        files = dict.fromkeys(name for image in images for name in (image.source, image.path))
+        return [*{problem.file for problem in self.listing.problems}, *map(Path, files)]
 
     def without(self, gone: Collection[Record]) -> Self:
         """The same splits, less images that can no longer be read."""
@@ -105,6 +104,7 @@ class Corpus:
         )
 
     def without_deleted(self) -> Self:
+        """Only a path that names no file may lead into an archive, which is slower to tell."""
         images = (image for split in self.splits.values() for image in split.fields())
         absent = [image.record() for image in images if not os.access(image.path, os.F_OK)]
         return self.without([each for each in absent if not file_holding(each.path).exists()])
@@ -178,10 +178,9 @@ class Corpus:
         used = np.concatenate([split.rows for split in packed])
         pictures = dict(zip(ids, listing.pictures[used].tolist(), strict=True))
         leaks = find_leaks(splits, pictures, _by_id(ids, earlier[used]))
+        digests = dict(zip(ids, listing.digests.at(used), strict=True))
         return rows | {
-            "fingerprint": fingerprint(
-                splits, dict(zip(ids, listing.digests.at(used), strict=True))
-            ),
+            "fingerprint": fingerprint(splits, digests),
             "text keys": {name: _text_key(records) for name, records in splits.items()},
             "captions": sum(len(record.captions) for own in splits.values() for record in own),
             "leaks": {split: pack_problems(own) for split, own in leaks.items()},

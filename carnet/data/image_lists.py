@@ -67,10 +67,9 @@ class ImageLists:
             if np.array_equal(rows["digest"], listed["digest"]):  # a run's own data, as it was
                 labels = own = listing.pictures
             else:
-                columns = (
-                    rows[key].tolist() + listed[key].tolist() for key in ("digest", "perceptual")
-                )
-                labels, own = np.split(np.array(picture_labels(*columns)), [len(rows)])
+                both = np.concatenate([rows, listed])
+                joint = picture_labels(both["digest"].tolist(), both["perceptual"].tolist())
+                labels, own = np.split(np.array(joint), [len(rows)])
             order = rows["split"].argsort()[::-1]
             return {"split_of": _looked_up(labels[order], rows["split"][order], own, NO_SPLIT)}
 
@@ -82,9 +81,7 @@ class ImageLists:
         rows = _looked_up(listed["id"], np.arange(len(listed)), own["id"], -1, np.int64)
         is_there, split_of = rows >= 0, np.full(len(listed), NO_SPLIT, np.int8)
         split_of[rows[is_there]] = own["split"][is_there]
-        differs = (own["digest"] != listed["digest"][rows]) | (
-            own["captions"] != listed["captions"][rows]
-        )
+        differs = own[["digest", "captions"]] != listed[["digest", "captions"]][rows]
         changed = {SPLITS[place] for place in np.unique(own["split"][is_there & differs])}
         missing = np.bincount(own["split"][~is_there], minlength=len(SPLITS)).tolist()
         return Recognised(split_of, dict(zip(SPLITS, missing, strict=True)), changed)

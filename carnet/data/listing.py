@@ -10,6 +10,7 @@ from carnet.data import disk
 from carnet.data.copies import exact_hash, picture_labels
 from carnet.data.demo import read_demo
 from carnet.data.download import download_if_asked
+from carnet.data.features.region_files import RegionFiles
 from carnet.data.inspection import Inspection, inspect_image, inspect_images
 from carnet.data.packed import Digests, Records, pack_problems, unpack_problems
 from carnet.data.picture_files import file_holding
@@ -51,14 +52,14 @@ class Listing:
 def list_images(data: DataSettings, outside: Container[str] | None = None) -> Listing:
     """Read again only if a file has changed. With `outside` region features, no image is opened."""
     unfetched = download_if_asked(data.source, data.encoding)
-    if outside is not None:
+    if not isinstance(outside, RegionFiles | None):  # there is no telling what it holds
         return Listing(data, _listed(data, outside, unfetched))
     content: Content = {}
 
     def read() -> Content:
         nonlocal content
         with disk.recording() as asked:
-            content = _listed(data, None, unfetched)
+            content = _listed(data, outside, unfetched)
         return {**asked.packed(), "key": content["key"]}
 
     def is_current(reading: Content) -> bool:
@@ -68,7 +69,8 @@ def list_images(data: DataSettings, outside: Container[str] | None = None) -> Li
 
     source = repr(sorted(data.source.without("download").plain().items()))
     settings = source, data.encoding, data.conventions, data.tokenizer, data.paragraphs
-    prepared("reading", (settings, pack_problems(unfetched)), read, is_current)
+    inputs = settings, pack_problems(unfetched), outside and sorted(outside.index)
+    prepared("reading", inputs, read, is_current)
     return Listing(data, content)
 
 
@@ -77,6 +79,8 @@ def _listed(
 ) -> Content:
     annotations = _read(data)
     listed, problems = annotations.records, unfetched + annotations.problems
+    for file in {record.source for record in listed}:  # in case a reader has not asked
+        disk.stamp(file)
     captioned = [_usable_captions(record, data.tokenizer, problems) for record in listed]
     captioned = [record for record in captioned if record.captions]
     if data.tokenizer == "words" and data.conventions:
@@ -174,8 +178,6 @@ def _inspect(records: Sequence[Record], outside: Container[str] | None) -> list[
 
 def _inspect_files(records: Sequence[Record]) -> list[Inspection]:
     paths = [record.path for record in records]
-    for file in {record.source for record in records}:  # in case a reader has not asked
-        disk.stamp(file)
     for file in dict.fromkeys(map(file_holding, paths)):
         disk.stamp(file)
     results = inspect_images(paths)

@@ -24,6 +24,8 @@ from carnet.training.data import CaptionData
 from carnet.training.module import CaptionModule
 from carnet.training.trainer import build_run_trainer, explaining_refusals
 
+MANY_VAL_IMAGES = 50_000
+
 
 def fit(settings: TrainSettings, run: Run) -> None:
     """Train, from `last.ckpt` if the run has one, and score the best checkpoint."""
@@ -50,6 +52,14 @@ def fit(settings: TrainSettings, run: Run) -> None:
     say(f"Images: {images}. Tokens: {len(model.tokenizer):,}. Trainable parameters: {size:,}.")
     if note := unknown_words_note(model.tokenizer, corpus.splits["train"]):
         say(note)
+    if (
+        len(corpus.splits["val"]) > MANY_VAL_IMAGES
+        and "limit_val_batches" not in settings.trainer.flags
+    ):
+        say(
+            "Each validation captions every val image. For fewer, lower val's share in "
+            "data.splits, or set +trainer.limit_val_batches=N, in batches of 64."
+        )
 
     if not (last and _is_over(position, settings, last.settings, trainer)):
         require(

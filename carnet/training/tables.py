@@ -18,15 +18,15 @@ class Tables(Callback):
     state_key = "tables"
 
     def __init__(self) -> None:
-        self.batches = "Epoch,Batch,Loss,Accuracy\n"
+        self.batches = ["Epoch,Batch,Loss,Accuracy\n"]  # in parts: adding to one text copies it
         self.validations: list[tuple[float, dict[str, float]]] = []  # after so many epochs
         self.pending: dict[tuple[int, int], torch.Tensor] = {}  # by epoch and batch
 
     def state_dict(self) -> dict[str, Any]:
-        return {"batches": self.batches, "validations": self.validations}
+        return {"batches": "".join(self.batches), "validations": self.validations}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.batches, self.validations = state_dict["batches"], state_dict["validations"]
+        self.batches, self.validations = [state_dict["batches"]], state_dict["validations"]
 
     def on_train_batch_end(
         self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
@@ -59,7 +59,7 @@ class Tables(Callback):
                 f"The loss stopped being finite in epoch {epoch}. Try a lower lr, or "
                 "trainer.gradient_clip_val=5.",
             )
-            self.batches += f"{epoch},{batch},{loss:.6f},{accuracy:.6f}\n".replace("nan", "")
+            self.batches.append(f"{epoch},{batch},{loss:.6f},{accuracy:.6f}\n".replace("nan", ""))
         self.pending.clear()
 
     def write(self, run: Run) -> None:
@@ -67,4 +67,4 @@ class Tables(Callback):
         rows = [["Epoch", "Accuracy", *keys[1:]]]
         rows += [[f"{at:g}", *(str(own.get(k, "")) for k in keys)] for at, own in self.validations]
         write_text(run.validation_table, "".join(",".join(row) + "\n" for row in rows))
-        write_text(run.training_table, self.batches)
+        write_text(run.training_table, "".join(self.batches))
