@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import platformdirs
 from carnet.errors import CarnetError
 
 PARTIAL_SUFFIX = ".partial"
+_FORMULA = re.compile(r"'*\s*[-=+@]")
 
 
 def cache_root() -> Path:
@@ -48,10 +50,22 @@ def read_json(path: Path) -> Any:
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """A file that replaces `path` once it is whole and on disk."""
-    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+def writing(path: Path) -> Iterator[None]:
+    """Turns the system's refusal into a message."""
     try:
+        yield
+    except OSError as error:
+        raise CarnetError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def atomic_write(path: Path, partial: Path | None = None) -> Iterator[BinaryIO]:
+    """A file that replaces `path` once it is whole and on disk.
+
+    A sole writer may name the `partial` file, and so takes over the one that a kill left behind.
+    """
+    partial = partial or path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
@@ -61,8 +75,20 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise CarnetError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def printable(text: str) -> str:
+    """A file name's stray bytes, spelt out so that the text can be encoded."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def as_cell(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from reading text as a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def from_cell(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def write_text(path: Path, text: str) -> None:

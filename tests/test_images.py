@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageCms
 
-from carnet.data.images import find_images, open_image
+from carnet.data.collection import list_pictures
+from carnet.data.images import open_image
 from carnet.errors import CarnetError
 
 ORANGE, WHITE = (220, 120, 30), (255, 255, 255)
@@ -176,6 +177,10 @@ def test_other_unusable_files(tmp_path, monkeypatch):
     for name, cause in (causes | {"vector": "EPS is not"}).items():
         with pytest.raises(CarnetError, match=rf"{name}\.jpg: {cause}"):
             open_image(tmp_path / f"{name}.jpg")
+
+
+def find_images(pattern):
+    return [each.path for each in list_pictures([pattern], pytest.fail)]
 
 
 @pytest.fixture

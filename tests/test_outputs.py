@@ -105,8 +105,7 @@ def test_an_input_that_looks_like_an_output_is_safe(command):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        (f"{PREDICT} output=a.csv", "must end in .json"),
-        (f"{PREDICT} output=a.jsonl", "must end in .json"),
+        (f"{PREDICT} output=a.txt", "must end in .json"),
         (f"{PREDICT} output=0.png/a.json", "Cannot write"),
         (f"{PREDICT} output=new/{'a' * 300}.json", "Cannot write"),
         (f"{EVALUATE} output=a.json save_predictions=new/../a.json", "two outputs"),

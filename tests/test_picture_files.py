@@ -16,8 +16,9 @@ import pytest
 from layouts import LAYOUTS, as_parquet, as_tar, embedded, jpeg, put, read, samples
 from PIL import Image
 
-from carnet.data import parquet_cells
-from carnet.data.images import find_images, open_image, open_with_digest
+from carnet.data import parquet_cells, tar_members
+from carnet.data.collection import list_pictures
+from carnet.data.images import open_image, open_with_digest
 from carnet.data.picture_files import file_holding, picture_exists, picture_stamp, read_picture
 from carnet.errors import CarnetError
 
@@ -38,7 +39,7 @@ def test_a_picture_inside_a_file_is_like_any_other(paths):
         assert digest == hashlib.sha256(PICTURES[path.name]).hexdigest()[:32]
         assert picture == open_image(path)
         assert picture_exists(path)
-        assert find_images(str(path)) == [path]
+        assert [each.path for each in list_pictures([str(path)], pytest.fail)] == [path]
         assert file_holding(path).is_file()
     assert not picture_exists(paths[0].with_name("absent.jpg"))
     with pytest.raises(CarnetError, match=r"00000\.tar/absent\.jpg: missing"):
@@ -68,10 +69,10 @@ def test_threads_and_workers_read_in_any_order(paths, start):
 
 
 def test_shuffled_reading_neither_scans_nor_decodes_again(paths, tmp_path, monkeypatch):
-    calls, decode, scan = [], parquet_cells._decode, tarfile.TarFile.__iter__
+    calls, decode, scan = [], parquet_cells._decode, tar_members.scan_archive
     monkeypatch.setenv("CARNET_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(parquet_cells, "_decode", lambda g: calls.append("group") or decode(g))
-    monkeypatch.setattr(tarfile.TarFile, "__iter__", lambda t: calls.append("tar") or scan(t))
+    monkeypatch.setattr(tar_members, "scan_archive", lambda *a: calls.append("tar") or scan(*a))
     monkeypatch.setattr(parquet_cells, "MEMORY_BYTES", 24 * len(jpeg(0)))  # one group of the four
     assert all(read_picture(path) == PICTURES[path.name] for path in paths)
     assert (calls.count("tar"), calls.count("group")) == (3, 4)

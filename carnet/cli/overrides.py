@@ -9,7 +9,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 PATH_KEYS = {
     *("ckpt", "image", "output", "predictions", "references", "resume", "init_from"),
     *("word_vectors", "run", "runs", "baseline", "save_predictions", "encoder.root"),
-    *("data.root", "data.captions", "data.images", "plot"),
+    *("data.root", "data.captions", "data.images", "image_folder", "plot"),
 }
 TEXT_KEYS = {
     "decoder.prompt",
@@ -20,7 +20,7 @@ TEXT_KEYS = {
 }
 FOLDER_KEYS = {"hydra.run.dir", "hydra.sweep.dir"}  # in which `${...}` keeps its meaning
 LIST_KEYS = {
-    *("ckpt", "runs", "data.root", "data.captions", "data.images"),
+    *("ckpt", "image", "runs", "data.root", "data.captions", "data.images"),
     *("search.ban", "search.require"),
 }
 

@@ -1,6 +1,5 @@
-"""Finding image files, and decoding them to the picture that a viewer shows."""
+"""Decoding an image file to the picture that a viewer shows."""
 
-import glob
 import hashlib
 import io
 import itertools
@@ -15,7 +14,7 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from carnet.data.picture_files import open_picture, picture_exists
+from carnet.data.picture_files import open_picture
 from carnet.errors import CarnetError, require
 
 DIGEST_LENGTH = 32
@@ -181,40 +180,8 @@ def _srgb_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | N
     return transform if np.abs(change).max() > 2 else None
 
 
-def find_images(pattern: str) -> list[Path]:
-    """The file that `pattern` names, or the images under a folder or matching a glob, sorted."""
-    require(pattern, "The image path is empty. Give a file, a folder or a glob.")
-    pattern = os.path.expanduser(pattern)  # noqa: PTH111 (Path's raises on a name like ~a.jpg)
-    if os.path.lexists(pattern) or picture_exists(Path(pattern)):
-        matches = [Path(pattern)]
-        if not matches[0].is_dir():
-            return matches
-    else:
-        matches = list(map(Path, glob.glob(pattern, recursive=True)))  # noqa: PTH207 (absolute)
-        matches = [path for path in matches if "__MACOSX" not in path.parts]
-        require(matches, f"{pattern}: no such file or folder, and nothing matches it as a glob.")
-    visited: set[Path] = set()
-    found = {image for path in sorted(matches) for image in _images_under(path, visited)}
-    require(found, f"{pattern} holds no image files (.jpg, .png, .webp and so on).")
-    return sorted(found)
-
-
-def _images_under(path: Path, visited: set[Path]) -> Iterator[Path]:
-    if not path.is_dir():
-        if path.suffix.lower() in _image_suffixes():
-            yield path
-    elif path.resolve() not in visited:  # links may lead in a circle
-        visited.add(path.resolve())
-        try:
-            for child in sorted(path.iterdir()):
-                if not child.name.startswith(".") and child.name != "__MACOSX":
-                    yield from _images_under(child, visited)
-        except OSError as error:
-            raise CarnetError(f"Cannot read {path}: {error.strerror}.") from error
-
-
 @cache
-def _image_suffixes() -> set[str]:
+def image_suffixes() -> set[str]:
     formats = Image.registered_extensions()
     readable = Image.OPEN.keys() - REFUSED_FORMATS | {"MPO"}
     return {suffix for suffix in formats if formats[suffix] in readable} | HEIF_SUFFIXES

@@ -11,7 +11,7 @@ import hashlib
 import itertools
 import os
 import threading
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -27,6 +27,7 @@ from carnet.files import atomic_write, cache_root
 
 MEMORY_BYTES = 256 << 20  # for decoded row groups, in each process
 MAX_DECODES = 6  # of one row group: enough for the check and a pass over each split
+RECENT_GROUPS = 2  # held, of those that were decoded only once: one pass needs no more
 BATCH_ROWS = 32
 _SCHEMA = pa.schema([("picture", pa.large_binary())])
 
@@ -91,6 +92,7 @@ class _RecentGroups:
         self.lock = threading.Lock()  # threads that want one group decode it once
         self.held: OrderedDict[RowGroup, tuple[list[bytes | None], int]] = OrderedDict()
         self.decodes: Counter[RowGroup] = Counter()
+        self.once: deque[RowGroup] = deque()
         self.can_copy = True
 
     def read(self, group: RowGroup, size: int, row: int) -> bytes | None:
@@ -110,6 +112,10 @@ class _RecentGroups:
             return self.held[group][0][row]
 
     def _hold(self, group: RowGroup, size: int) -> None:
+        if self.decodes[group] == 1:
+            self.once.append(group)
+            if len(self.once) > RECENT_GROUPS and self.decodes[old := self.once.popleft()] == 1:
+                self.held.pop(old, None)
         while self.held and size + sum(each for _, each in self.held.values()) > MEMORY_BYTES:
             self.held.popitem(last=False)
         pictures = list(_decode(group))

@@ -16,7 +16,7 @@ from typing import Any
 from carnet.data.flags import FLAGGED_REMARK, FLAGS, is_flagged
 from carnet.data.markers import find_markers, strip_markers
 from carnet.errors import CarnetError, require
-from carnet.files import parse_json, read_text
+from carnet.files import from_cell, parse_json, read_text
 
 ImageId = int | str
 References = dict[ImageId, list[str]]  # an image whose captions are all flagged has none
@@ -170,7 +170,9 @@ def _read(path: Path) -> Any:
     require(text.strip(), f"{path} is empty.")
     if suffix == ".csv" and not text.startswith("["):
         try:
-            return list(csv.DictReader(io.StringIO(text), strict=True))
+            rows = csv.reader(io.StringIO(text), strict=True)
+            header, *others = (list(map(from_cell, cells)) for cells in rows if cells)
+            return [dict(zip(header, cells, strict=False)) for cells in others]
         except csv.Error as error:
             raise CarnetError(f"{path}: not valid CSV: {error}.") from error
     if re.match(r"\s*\{.*\}\s*\n\s*\{", text):  # JSON Lines, as a list that keeps their numbers

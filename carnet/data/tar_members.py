@@ -5,15 +5,21 @@ import os
 import posixpath
 import tarfile
 import threading
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 CAPTION_SUFFIXES = (".txt", ".json")  # never asked for as pictures, so not worth remembering
+MAX_PADDING = tarfile.RECORDSIZE + 2 * tarfile.BLOCKSIZE  # of zeros, at an archive's end
+RECENT_ARCHIVES = 4
 
-# Each archive is scanned once a process: its stamp, and where each member's header starts.
+# An archive's stamp, and where each member's header starts. One pass over many archives keeps only
+# the recent ones. An archive that is asked for again later is scanned once more, and then stays.
 _indexes: dict[Path, tuple[str, dict[str, int]]] = {}
+_recent: deque[Path] = deque()
+_scanned: set[Path] = set()
 _scanning = threading.Lock()
 
 
@@ -33,6 +39,33 @@ def open_archive(file: IO[bytes]) -> tarfile.TarFile:
 
 def member_name(member: tarfile.TarInfo) -> str:
     return posixpath.normpath(member.name).lstrip("/")
+
+
+def scan_archive(
+    file: IO[bytes], report: Callable[[str], None]
+) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
+    """Each member that is a file. Reports a damaged one, and raises TarError at a missing end."""
+    place, end = "at its start", 0
+
+    def is_padding(stop: int) -> bool:
+        file.seek(end)
+        return stop - end <= MAX_PADDING and not any(file.read(stop - end))
+
+    try:
+        archive = open_archive(file)
+        while member := archive.next():
+            archive.members.clear()  # type: ignore[attr-defined]  # it would keep them all
+            name = member_name(member)
+            if member.offset > end and not is_padding(member.offset):
+                report(f"a member before {name} is damaged, and is skipped")
+            place, end = f"at or after {name}", archive.offset
+            if member.isfile():
+                yield archive, member
+    except tarfile.TarError as error:
+        raise tarfile.ReadError(f"the archive is cut short or damaged {place} ({error})") from error
+    size = file.seek(0, os.SEEK_END)
+    if not (size > end and is_padding(size)):
+        raise tarfile.ReadError(f"the archive is cut short or damaged {place}")
 
 
 @contextmanager
@@ -56,8 +89,13 @@ def _index(archive: Path, stamp: str) -> dict[str, int]:
         if _indexes.get(archive, ("",))[0] != stamp:
             offsets = {}
             with archive.open("rb") as file, suppress(tarfile.TarError):  # the reader reports it
-                for member in open_archive(file):
-                    if member.isfile() and not member.name.endswith(CAPTION_SUFFIXES):
+                for _, member in scan_archive(file, lambda _: None):
+                    if not member.name.endswith(CAPTION_SUFFIXES):
                         offsets[member_name(member)] = member.offset
             _indexes[archive] = stamp, offsets
+            if archive not in _scanned:
+                _scanned.add(archive)
+                _recent.append(archive)
+                if len(_recent) > RECENT_ARCHIVES:
+                    del _indexes[_recent.popleft()]
         return _indexes[archive][1]

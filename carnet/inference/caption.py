@@ -6,6 +6,7 @@ import io
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -32,6 +33,12 @@ class Caption:
 
     def __str__(self) -> str:
         return self.text
+
+    def fields(self, with_alternatives: bool = False) -> dict[str, Any]:
+        """As a row of `carnet predict`'s output has it, or an answer of `carnet serve`."""
+        own = {"caption": self.text, "score": self.score, "cut": self.cut}
+        others = {"alternatives": [each.fields() for each in self.alternatives]}
+        return own | others if with_alternatives else own
 
     @property
     def has_regions(self) -> bool:

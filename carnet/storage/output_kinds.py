@@ -21,7 +21,8 @@ _MARGIN = 12  # white pixels around every figure
 class Kind(NamedTuple):
     name: str
     suffixes: tuple[str, ...]
-    recognises: Callable[[bytes], object]  # true of a file's content if carnet wrote it
+    # True of a file's content if carnet wrote it. None leaves a large file to its own reader.
+    recognises: Callable[[bytes], object] | None
 
 
 def _our_json(content: bytes) -> Any:
@@ -74,11 +75,7 @@ def _is_plot(content: bytes) -> bool:
 
 
 _RESULT = ("image_id", "caption", "file_name")
-CAPTIONS = Kind(
-    "captions from predict",
-    (".json",),
-    lambda content: _has_a_row_an_image(content, *_RESULT, "path", "score", "cut"),
-)
+CAPTIONS = Kind("captions from predict", (".json", ".jsonl", ".csv", ".parquet"), None)
 PREDICTIONS = Kind(
     "predictions from evaluate", (".json",), lambda content: _has_a_row_an_image(content, *_RESULT)
 )

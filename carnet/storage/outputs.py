@@ -60,7 +60,7 @@ class Outputs:
             raise CarnetError(f"{path} belongs to the record of the run in {run}. Write elsewhere.")
         if os.path.lexists(real):
             require(
-                real.is_file() and kind.recognises(real.read_bytes()),
+                real.is_file() and (not kind.recognises or kind.recognises(real.read_bytes())),
                 f"{path} exists already, and is not {kind.name}. Write elsewhere, or remove it.",
             )
             require(os.access(real, os.W_OK), f"Cannot write {path}: it is read-only.")

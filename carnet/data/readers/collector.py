@@ -15,6 +15,7 @@ from carnet.data.readers.locating import as_id
 from carnet.data.readers.split_names import SPLIT_SYNONYMS
 from carnet.data.records import Annotations, ImageId, Problem, Record
 from carnet.errors import CarnetError
+from carnet.files import from_cell
 
 PROBED_IMAGES = 20  # enough to tell which folder holds the images, even if some are missing
 EXAMPLES_SHOWN = 3
@@ -49,6 +50,7 @@ class Collector:
     def __init__(self, source: Path, conventions: bool = True) -> None:
         self.source, self.conventions = source, conventions
         self.section = ""  # such as a sheet, to be named in what is reported
+        self.is_predicted = False  # its rows are from `carnet predict`
         self._inside: dict[str, Path] = {}  # by name, the pictures that lie in the source itself
         self._problems: list[Problem] = []
         self._images: dict[str, _Image] = {}  # by file name
@@ -88,6 +90,10 @@ class Collector:
             return None if position is None else cells[position]
 
         self._passed_over.update(columns.passed_over)
+        if columns.is_predicted:
+            self.is_predicted = True
+            if self.source.suffix.lower() == ".csv":
+                cells = [from_cell(each) if isinstance(each, str) else each for each in cells]
         captions: Sequence[object] = [
             each for i in columns.captions for each in captions_in(cells[i], self.conventions)
         ]
@@ -165,6 +171,9 @@ class Collector:
         for image in self._images.values():
             image.split = split_of.get(image.image_id)
         self._images = {name: image for name, image in self._images.items() if image.split}
+
+    def sample_names(self) -> list[str]:
+        return list(islice(self._images, 0, None, len(self._images) // PROBED_IMAGES + 1))
 
     def image_folder(self, *roots: Path, default: str = "") -> Path:
         """Where under one of the roots the images are."""

@@ -29,6 +29,9 @@ USUAL_ID = ("imageid", "imgid")  # a bare "id" is as often the row's
 USUAL_SPLIT = ("split", "subset", "set", "partition")
 USUAL_COUNTER = ("commentnumber", "captionnumber", "captionid", "index", "id", "unnamed0", "")
 
+# The columns of `carnet predict`, whose file names lack their folders.
+PREDICTED = ["imageid", "caption", "filename", "path", "score", "cut"]
+
 HOW_TO_NAME = (
     "Call them image and caption, or with data=table name them: "
     "data.image_column=NAME data.caption_column=NAME."
@@ -52,6 +55,7 @@ class Columns:
     group: int | None = None
     flags: tuple[int, ...] = ()  # that reject a row's captions
     other_id: int | None = None  # by which predictions may name the image
+    is_predicted: bool = False  # by `carnet predict`
 
     @property
     def known(self) -> set[int | None]:
@@ -98,7 +102,9 @@ def find_columns(
     present = [name for name in wanted if name in stems]
     if conventions and not present:
         present = [name for name in RARER_CAPTION if name in stems]
-    image = position(names.image, USUAL_IMAGE + RARER_IMAGE if conventions else USUAL_IMAGE)
+    is_predicted = conventions and not names.image and set(PREDICTED) <= set(simple)
+    usual = USUAL_IMAGE + RARER_IMAGE if conventions else USUAL_IMAGE
+    image = position(names.image, ["path"] if is_predicted else usual)
     if image is None or not present:
         return None
     return Columns(
@@ -111,4 +117,5 @@ def find_columns(
         group=position(names.group, USUAL_GROUP if conventions else ()),
         flags=tuple(simple.index(f) for f in map(simplify, FLAGS) if conventions and f in simple),
         other_id=position(None, ["id"]),
+        is_predicted=is_predicted,
     )

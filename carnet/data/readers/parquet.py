@@ -25,7 +25,7 @@ def collect_parquet(names: ColumnNames, collector: Collector) -> None:
         raise DamagedFile(collector.source, f"not a whole Parquet file ({error})") from error
     with parquet:
         header = tuple(parquet.schema_arrow.names)
-        pictures = _picture_column(parquet.schema_arrow, names)
+        pictures = picture_column(parquet.schema_arrow, names)
         # Beside the pictures, a column of file names gives them their names.
         own = replace(names, image=None) if pictures else names
         columns = find_columns(header, own) or find_columns(header, replace(own, image=pictures))
@@ -44,7 +44,7 @@ def collect_parquet(names: ColumnNames, collector: Collector) -> None:
         collector.add_row(cells, columns, index + 1)
 
 
-def _picture_column(schema: Any, names: ColumnNames) -> str | None:
+def picture_column(schema: Any, names: ColumnNames) -> str | None:
     def holds_bytes(kind: Any) -> bool:
         if pa.types.is_list(kind) or pa.types.is_large_list(kind):
             return holds_bytes(kind.value_type)
@@ -118,7 +118,9 @@ def _name_pictures(
     # Rows with one name may repeat a picture for each caption, or be cats/1.jpg and dogs/1.jpg.
     counts = Counter(names.values())
     first_rows: dict[str, dict[object, int]] = {}
-    digests = _digests(parquet, pictures, {i for i, name in names.items() if counts[name] > 1})
+    digests = picture_digests(
+        parquet, pictures, {i for i, name in names.items() if counts[name] > 1}
+    )
     for index, cells in rows:
         if (name := names.get(index)) is None:
             continue
@@ -130,7 +132,7 @@ def _name_pictures(
         collector.place(name, cell_path(file, pictures, first, PureWindowsPath(name).name))
 
 
-def _digests(parquet: Any, pictures: str, wanted: set[int]) -> dict[int, bytes]:
+def picture_digests(parquet: Any, pictures: str, wanted: set[int]) -> dict[int, bytes]:
     digests = {}
     for number, start, size in _row_groups(parquet):
         if wanted.isdisjoint(range(start, start + size)):

@@ -12,6 +12,7 @@ from carnet.data.readers.discovery import USUAL_FILES, other_files, usual_files
 from carnet.data.readers.image_names import IMAGE_NAME, ImageFolder
 from carnet.data.readers.json_layouts import JSON_SUFFIXES, collect_json
 from carnet.data.readers.locating import import_extra, load_text
+from carnet.data.readers.predicted import path_matcher
 from carnet.data.readers.sidecars import read_sidecars
 from carnet.data.readers.split_names import split_of_file
 from carnet.data.readers.workbooks import collect_workbook
@@ -52,6 +53,9 @@ def read_table(
 
     def read(path: Path) -> Annotations:
         collector = collect_table(path, encoding, names, conventions)
+        if collector.is_predicted:
+            matches = path_matcher(collector.sample_names(), path, images, root)
+            return collector.finish(path.parent, matches)
         above = [path.parent.parent] if path.parent.name == "annotations" else []
         folder = images or collector.image_folder(path.parent, *above, root)
         return collector.finish(folder, _matcher(folder, path, conventions))

@@ -1,10 +1,10 @@
 """Tar shards, as img2dataset writes them: 0001.jpg, with 0001.txt or 0001.json, and so on."""
 
 import json
-import os
 import posixpath
 import tarfile
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -18,12 +18,11 @@ from carnet.data.readers.image_names import IMAGE_NAME
 from carnet.data.readers.locating import MAX_DEPTH, walk
 from carnet.data.readers.sidecars import caption_lines
 from carnet.data.records import Annotations
-from carnet.data.tar_members import CAPTION_SUFFIXES, member_name, open_archive
+from carnet.data.tar_members import CAPTION_SUFFIXES, member_name, scan_archive
 from carnet.errors import require
 
 COMPRESSED = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 MAX_TEXT_BYTES = 1 << 22
-MAX_PADDING = tarfile.RECORDSIZE + 2 * tarfile.BLOCKSIZE  # of zeros, at an archive's end
 
 
 @dataclass
@@ -77,32 +76,21 @@ def _read_shard(path: Path, names: ColumnNames, encoding: str, conventions: bool
 
 def _scan(file: IO[bytes], samples: dict[str, _Sample], collector: Collector) -> str | None:
     """Gather the members by the name before their first dot. Says so if the end is missing."""
-    place, end = "at its start", 0
-
-    def is_padding(stop: int) -> bool:
-        file.seek(end)
-        return stop - end <= MAX_PADDING and not any(file.read(stop - end))
-
     try:
-        archive = open_archive(file)
-        for member in archive:
+        for archive, member in scan_archive(file, lambda fault: collector.report(None, fault, 1)):
             name = member_name(member)
-            if member.offset > end and not is_padding(member.offset):
-                collector.report(None, f"a member before {name} is damaged, and is skipped", 1)
-            place, end = f"at or after {name}", archive.offset
             folder, last = posixpath.split(name)
-            if not (member.isfile() and all(map(disk.is_visible, name.split("/")))):
+            if not all(map(disk.is_visible, name.split("/"))):
                 continue
             key, suffix = posixpath.join(folder, last.partition(".")[0]), Path(last).suffix.lower()
             if IMAGE_NAME.search(name):
                 samples[key].pictures.append(name)
             elif suffix in CAPTION_SUFFIXES and (content := archive.extractfile(member)):
-                samples[key].texts.setdefault(suffix, content.read(MAX_TEXT_BYTES))
+                with suppress(tarfile.TarError):  # the scan then says where the archive ends
+                    samples[key].texts.setdefault(suffix, content.read(MAX_TEXT_BYTES))
     except tarfile.TarError as error:
-        return f"the archive is cut short or damaged {place} ({error})"
-    size = file.seek(0, os.SEEK_END)
-    is_whole = size > end and is_padding(size)
-    return None if is_whole else f"the archive is cut short or damaged {place}"
+        return str(error)
+    return None
 
 
 def _add(
