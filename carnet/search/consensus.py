@@ -1,7 +1,7 @@
 """Consensus decoding, or minimum Bayes risk (MBR): the caption that the samples agree with most."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from carnet.metrics import DocumentFrequencies, mean_cider
 from carnet.text.tokenizer import Tokenizer
@@ -9,9 +9,16 @@ from carnet.types import Hypotheses
 
 
 def by_consensus(
-    beams: Hypotheses, samples: Hypotheses, tokenizer: Tokenizer, frequencies: DocumentFrequencies
+    beams: Hypotheses,
+    samples: Hypotheses,
+    tokenizer: Tokenizer,
+    frequencies: DocumentFrequencies,
+    allows: Callable[[list[int]], bool] = lambda _: True,
 ) -> Hypotheses:
-    """Rank beams and samples by their mean CIDEr-D against the samples."""
+    """Rank beams and samples by their mean CIDEr-D against the samples.
+
+    Every sample votes, but only one that `allows` accepts can be chosen.
+    """
 
     def counted(tokens: Sequence[int]) -> tuple[int, ...]:
         return tuple(tokenizer.scored_ids([*tokens, tokenizer.special.eos]))
@@ -21,8 +28,13 @@ def by_consensus(
         # Of several spellings of the same words, the likeliest whole one stands for all.
         worst_first = sorted([*own_samples, *own_beams], key=lambda h: (not h.cut, h.score))
         words = {tokens: counted(tokens) for tokens in {tuple(h.tokens) for h in worst_first}}
-        candidates = {words[tuple(each.tokens)]: each for each in worst_first}
+        candidates = {
+            words[tuple(each.tokens)]: each for each in worst_first if allows(each.tokens)
+        }
         votes = Counter(words[tuple(each.tokens)] for each in own_samples)
+        if not (candidates and votes):
+            ranked.append(own_beams)
+            continue
         [utility] = mean_cider([list(candidates)], [list(votes)], frequencies, [[*votes.values()]])
         scored = [
             h._replace(score=u) for h, u in zip(candidates.values(), utility.tolist(), strict=True)

@@ -1,10 +1,12 @@
-"""Search as the settings describe it: beam, sampling, or a consensus of both."""
+"""Search as the settings describe it: beam, diverse beam, sampling or consensus."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Sequence
 from functools import partial
 
 import torch
 
+from carnet.errors import require
 from carnet.metrics import DocumentFrequencies
 from carnet.models.decoders.base import Decoder
 from carnet.models.decoders.ensemble import Ensemble
@@ -13,10 +15,11 @@ from carnet.search.consensus import by_consensus
 from carnet.search.constraints import constraints_for
 from carnet.search.loop import search
 from carnet.search.memory import within_memory
-from carnet.search.selectors import Sampler, TopK
+from carnet.search.selectors import Sampler, Selector, TopK
+from carnet.search.steering import Steering
 from carnet.settings.search import SearchSettings
 from carnet.text.tokenizer import Tokenizer
-from carnet.types import Hypotheses, Memory, map_tensors
+from carnet.types import Hypotheses, Memory, map_tensors, select_rows
 
 CPU_ROWS, ACCELERATOR_ROWS = 1024, 8192  # hypotheses decoded at once, which bounds memory
 USUAL_VOCABULARY = 2**14  # a larger one leaves room for fewer rows
@@ -35,6 +38,13 @@ class Generator:
         self.constraints, self.max_length = constraints_for(settings, tokenizer)
         self.tokenizer, self.frequencies = tokenizer, frequencies
         self.random = torch.Generator().manual_seed(settings.seed)
+        self.steering = Steering(settings, tokenizer)
+        required = self.steering.required
+        self.beam = self.groups = TopK(settings.beams, required=required)
+        if settings.method == "diverse":
+            groups = settings.groups or settings.beams
+            width = math.ceil(settings.beams / groups)
+            self.groups = TopK(width, groups, settings.diversity_penalty, required)
 
     @torch.no_grad()
     def __call__(self, memories: Sequence[Memory], with_attention: bool = False) -> Hypotheses:
@@ -43,30 +53,65 @@ class Generator:
         samples = settings.samples if settings.method == "consensus" else 1
         rows = CPU_ROWS if memories[0].pooled.is_cpu else ACCELERATOR_ROWS
         rows = min(rows, rows * USUAL_VOCABULARY // len(self.tokenizer))
-        size = max(1, rows // max(samples, settings.beams))
-        with fixed_weights(), within_memory("search.beam_size, search.samples"):
+        size = max(1, rows // max(samples, self.groups.most_beams))
+        with fixed_weights(), within_memory("search.beam_size, search.n_best, search.samples"):
             for start in range(0, len(memories[0].pooled), size):
                 part = map_tensors(lambda x, i=start: x[i : i + size], tuple(memories))
                 hypotheses += self._generate(part, with_attention)
+        require(
+            all(hypotheses) or not settings.steers,
+            "No caption within the limits on words and sentences obeys search.prefix, search.ban "
+            "and search.require. Ask for less, or loosen the limits, such as search.max_length.",
+        )
         return hypotheses
 
     def _generate(self, memories: Sequence[Memory], with_attention: bool) -> Hypotheses:
-        settings = self.settings
-        run = partial(
-            search,
-            self.decoder,
-            memories,
-            constraints=self.constraints,
-            max_length=self.max_length,
-            length_penalty=settings.length_penalty,
-            with_attention=with_attention,
-        )
+        settings, run = self.settings, partial(self._search, with_attention=with_attention)
         shaping = (settings.temperature, settings.top_k, settings.top_p)
-        if settings.method == "sample":
-            return run(Sampler(settings.n_best, *shaping, self.random))
-        if settings.method != "consensus":  # the maps of a wide beam's losers would fill the memory
-            return run(TopK(settings.beams), n_best=settings.n_best if with_attention else None)
-        beams = run(TopK(settings.beams))
-        self.random.manual_seed(settings.seed)
-        samples = run(Sampler(settings.samples, *shaping, self.random, shared_draws=True))
-        return by_consensus(beams, samples, self.tokenizer, self.frequencies)
+        if settings.method == "consensus":
+            self.random.manual_seed(settings.seed)
+            sampler = Sampler(settings.samples, *shaping, self.random, shared_draws=True)
+            found = run(memories, self.beam), run(memories, sampler)
+            return by_consensus(*found, self.tokenizer, self.frequencies, self.steering.allows)
+        if settings.method == "beam":  # the maps of a wide beam's losers would fill the memory
+            return run(memories, self.beam, settings.n_best if with_attention else None)
+
+        sampler = Sampler(settings.n_best, *shaping, self.random)
+        selector = sampler if settings.method == "sample" else self.groups
+        chosen = run(memories, selector, settings.n_best)
+        # Groups may agree, and a sample may find every token banned. Beam search makes up for them.
+        if lacking := [image for image, own in enumerate(chosen) if len(own) < settings.n_best]:
+            rows = torch.tensor(lacking, device=memories[0].pooled.device)
+            more = run(select_rows(tuple(memories), rows), self.beam)
+            for image, others in zip(lacking, more, strict=True):
+                known = {self._identity(each.tokens) for each in chosen[image]}
+                new = [each for each in others if self._identity(each.tokens) not in known]
+                both = (chosen[image] + new)[: settings.n_best]
+                chosen[image] = sorted(both, key=lambda each: (each.cut, -each.score))
+        return chosen
+
+    def _search(
+        self,
+        memories: Sequence[Memory],
+        selector: Selector,
+        n_best: int | None = None,
+        with_attention: bool = False,
+    ) -> Hypotheses:
+        settings, members = self.settings, self.decoder.members
+        decoder, memory = (self.decoder, memories) if members[1:] else (members[0], memories[0])
+        is_choosy = isinstance(selector, TopK) and (settings.n_best > 1 or settings.require)
+        return search(
+            self.steering.steered(decoder),
+            memory,
+            selector,
+            [*self.constraints, *self.steering.constraints],
+            self.max_length,
+            settings.length_penalty,
+            with_attention,
+            n_best,
+            self._identity if is_choosy else None,
+        )
+
+    def _identity(self, tokens: list[int]) -> Hashable | None:
+        """Captions that differ only in their pieces, case or punctuation are one caption."""
+        return tuple(self.tokenizer.scored_ids(tokens)) if self.steering.allows(tokens) else None

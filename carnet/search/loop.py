@@ -1,24 +1,25 @@
-"""The search loop, batched over images and over each image's hypotheses."""
+"""The search loop, batched over images and over each image's hypotheses.
 
+Only what is as wide as the vocabulary runs in torch. The rest is NumPy, whose small operations
+cost less and never wait for an accelerator. Hypotheses with equal tokens share a decoder row.
+"""
+
+import inspect
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from carnet.models.layout import Groups, to_device
 from carnet.search.constraints import Constraint, Limit
-from carnet.search.selectors import Selector
+from carnet.search.pools import Ending, Identify, Pools
+from carnet.search.rows import Table, first_tensor, spread
+from carnet.search.selectors import Beams, Selector
 from carnet.types import Hypotheses, Hypothesis, Steppable, select_rows
 
-
-class _Ending(NamedTuple):
-    """A hypothesis in the pool. They sort whole captions first, then by score."""
-
-    whole: bool
-    score: float
-    tokens: list[int]
-    row: int  # at the step after its last token
+Trail = list[tuple[np.ndarray, np.ndarray]]  # per step: attention, and the next step's parent rows
 
 
 @torch.no_grad()
@@ -31,99 +32,104 @@ def search(
     length_penalty: float = 0.0,
     with_attention: bool = False,
     n_best: int | None = None,
+    identify: Identify | None = None,
 ) -> Hypotheses:
-    """Up to `selector.width` hypotheses per image, scored by log p / length ** length_penalty."""
+    """Each image's best hypotheses, scored by log p / length ** length_penalty."""
     most_tokens = max_length if isinstance(max_length, int) else max_length.most_tokens
+    takes_groups = "groups" in inspect.signature(decoder.step).parameters  # so needs no spare rows
     context, state = decoder.start(memory)
-    like = _first_tensor(state)
-    images = list(range(len(like)))  # those still being searched
-    pools: list[list[_Ending]] = [[] for _ in images]
-    bars = [-torch.inf for _ in images]  # the worst score in a full pool
-    history = torch.full((len(images), 1), decoder.special.bos, device=like.device)  # [B * W, t]
-    scores = torch.zeros(len(images), 1, device=like.device)  # [B, W]; -inf marks an idle row
-    lineage = torch.zeros_like(history)  # [B, W]
-    room = torch.full_like(history, selector.width)  # [B, 1]; a beam that is cut is not replaced
-    trail: list[tuple[Tensor, np.ndarray]] = []  # per step: attention, and the next step's parents
+    like = first_tensor(state)
+    images = np.arange(len(like))  # those still being searched
+    pools = Pools(len(like), selector.groups, selector.width, identify)
+    history = np.full((len(like), 1), decoder.special.bos)  # [R, t]
+    beams = Beams(np.zeros((len(like), 1), np.float32), images[:, None], 0 * images[:, None])
+    room = np.full((len(like), 1, 1), selector.width)  # a beam that is cut is not replaced
+    layout: dict[str, Groups] = {}
+    trail: Trail = []
 
-    def add_to_pools(rows: Tensor, totals: Tensor, whole: bool) -> None:
-        scale = history.shape[1] ** length_penalty
-        found = zip(rows.tolist(), totals.tolist(), history[rows, 1:].tolist(), strict=True)
-        for row, total, tokens in found:
-            image = images[row // scores.shape[1]]
-            pools[image].append(_Ending(whole, total / scale, tokens, row))
-            if len(pools[image]) >= selector.width:
-                pools[image] = sorted(pools[image], reverse=True)[: selector.width]
-                bars[image] = pools[image][-1].score if pools[image][-1].whole else -torch.inf
+    def add_to_pools(which: np.ndarray, ended: Beams, whole: bool) -> None:
+        rows, scale = ended.rows[which], history.shape[1] ** length_penalty
+        columns = images[which.nonzero()[0]], ended.labels[which], ended.scores[which], rows
+        for image, label, score, row in zip(*(each.tolist() for each in columns), strict=True):
+            ending = Ending(whole, score / scale, history[row, 1:].tolist(), row)
+            pools.add(image, label % selector.groups, ending)
+
+    def parents_of(which: np.ndarray) -> np.ndarray:
+        marked = np.zeros(beams.scores.shape, bool)
+        marked[which.nonzero()[0], parents[which]] = True
+        return marked
 
     for step in range(most_tokens + 1):
-        log_probs, attention, state = decoder.step(history[:, -1], context, state)
+        written = to_device(history, like)
+        log_probs, attention, state = decoder.step(written[:, -1], context, state, **layout)
         for constrain in constraints:
-            constrain(log_probs, history)
-        totals, parents, tokens = selector(log_probs.view(*scores.shape, -1), scores, lineage, step)
-        rows = parents + torch.arange(0, len(history), scores.shape[1], device=like.device)[:, None]
+            constrain(log_probs, written)
+        options, parents, tokens = selector(log_probs, beams, step)  # each [B, lists, choices]
 
-        is_end = tokens == decoder.special.eos
-        ends = is_end & (totals > -torch.inf)
-        ends[:, selector.width :] = False
+        is_live, is_end = options.scores > -np.inf, tokens == decoder.special.eos
+        ends = is_live & is_end
+        ends[..., selector.width :] = False
         if ends.any():
-            add_to_pools(rows[ends], totals[ends], whole=True)
+            add_to_pools(ends, options, whole=True)
         if step == most_tokens:
-            unfinished = scores.flatten().index_fill(0, rows[ends], -torch.inf)
-            cut = unfinished.isfinite().nonzero()[:, 0]
-            add_to_pools(cut, unfinished[cut], whole=False)
+            add_to_pools((beams.scores > -np.inf) & ~parents_of(ends), beams, whole=False)
             break
 
-        going_on = totals.masked_fill(is_end, -torch.inf).nan_to_num_(-torch.inf, neginf=-torch.inf)
-        best, kept = going_on.topk(min(selector.width, totals.shape[1]))
+        goes_on = is_live & ~is_end
+        goes_on &= goes_on.cumsum(2) <= room
         if not isinstance(max_length, int):
-            best.masked_fill_(torch.arange(best.shape[1], device=like.device) >= room, -torch.inf)
-            origins = rows.gather(1, kept)
-            over = max_length.overflows(history, origins, tokens.gather(1, kept)) & best.isfinite()
+            over = goes_on & max_length.overflows(history, options.rows, tokens)
             if over.any():
-                cut = origins[over].unique()
-                add_to_pools(cut, scores.flatten()[cut], whole=False)
-                room = room - over.sum(1, keepdim=True)
-                best, order = best.masked_fill(over, -torch.inf).sort(descending=True, stable=True)
-                kept = kept.gather(1, order)
-        scores = best
-        # An image is done when its best open hypothesis, at this length, would not enter its pool.
-        leaders = (scores[:, 0] / (step + 1) ** length_penalty).tolist()
-        active = [place for place, image in enumerate(images) if leaders[place] > bars[image]]
-        if not active:
+                add_to_pools(parents_of(over), beams, whole=False)
+                room, goes_on = room - over.sum(2, keepdims=True), goes_on & ~over
+        # A list is done when its best open hypothesis, at this length, would not enter its pool.
+        leaders = options.scores.max(2, initial=-np.inf, where=goes_on)
+        bars = pools.bars[images].repeat(leaders.shape[1] // selector.groups, 1)
+        goes_on &= (leaders / (step + 1) ** length_penalty > bars)[..., None]
+        counts = goes_on.sum((1, 2))
+        if not len(active := counts.nonzero()[0]):
             break
-        lineage = kept if step == 0 else lineage.gather(1, parents.gather(1, kept))
-        beams = (scores, lineage, rows.gather(1, kept), tokens.gather(1, kept))
         if len(active) < len(images):
-            images = [images[place] for place in active]
-            context, beams, room = select_rows((context, beams, room), history.new_tensor(active))
-        width = int((beams[0] > -torch.inf).sum(1).max())
-        scores, lineage, rows, tokens = (part[:, :width] for part in beams)
+            images, room, counts = images[active], room[active], counts[active]
+            context = select_rows(context, to_device(active, like))
 
-        rows = rows.flatten()
-        state = select_rows(state, rows)
-        history = torch.cat([history.index_select(0, rows), tokens.reshape(-1, 1)], dim=1)
+        size = log_probs.shape[1]
+        extensions = options.rows[goes_on] * size + tokens[goes_on]
+        distinct, first, rows = np.unique(extensions, return_index=True, return_inverse=True)
+        table, layout = Table.of(np.bincount(counts.cumsum().searchsorted(first, "right"))), {}
+        if not takes_groups:
+            distinct, rows = distinct[table.items], table.rows[rows]
+        elif len(table.items) > len(distinct):
+            layout = {"groups": Groups(to_device(table.rows, like), table.width)}
+        beams = _in_tables(Beams(options.scores[goes_on], rows, options.labels[goes_on]), counts)
+
+        sources, tokens = np.divmod(distinct, size)
+        state = select_rows(state, to_device(sources, like))
+        history = np.concatenate([history[sources], tokens[:, None]], axis=1)
         if with_attention and attention is not None:
-            trail.append((attention.float().cpu(), rows.cpu().numpy()))
+            trail.append((attention.float().cpu().numpy(), sources))
 
     return [
         [
             Hypothesis(end.tokens, end.score, not end.whole, _attention(trail, end))
-            for end in sorted(pool, reverse=True)[:n_best]
+            for end in pools.best(image, n_best)
         ]
-        for pool in pools
+        for image in range(len(like))
     ]
 
 
-def _attention(trail: list[tuple[Tensor, np.ndarray]], end: _Ending) -> Tensor | None:
+def _in_tables(beams: Beams, counts: np.ndarray) -> Beams:
+    """From the images' hypotheses end to end, to [B, W]."""
+    table = Table.of(counts)
+    scores = spread(beams.scores, table.rows, len(table.items), -np.inf)
+    columns = scores, beams.rows[table.items], beams.labels[table.items]
+    return Beams(*(each.reshape(-1, table.width) for each in columns))
+
+
+def _attention(trail: Trail, end: Ending) -> Tensor | None:
     """The map that produced each token, found by walking back through the parents."""
     maps, row = [], end.row
     for attention, parents in reversed(trail[: len(end.tokens)]):
-        row = int(parents[row])
+        row = parents[row]
         maps.append(attention[row])
-    return torch.stack(maps[::-1]) if maps else None
-
-
-def _first_tensor(nested: Any) -> Tensor:
-    while not isinstance(nested, Tensor):
-        nested = next(item for item in nested if item is not None)
-    return nested
+    return torch.from_numpy(np.array(maps[::-1])) if maps else None

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from carnet.models.layout import to_device
 from carnet.text.lengths import WORD, most_pieces
 from carnet.text.pieces import PieceTokenizer
 
@@ -19,58 +21,65 @@ class WordLimits:
 
     def __init__(self, tokenizer: PieceTokenizer, fewest: int, most: int) -> None:
         self.special = tokenizer.special
-        self.steps = torch.tensor(tokenizer.steps).permute(2, 0, 1).contiguous()  # [2, 2, V]
+        self.steps, self.most_added = _steps(tokenizer)
         self.shortest, self.longest = (fewest - 1) * WORD + 1, most * WORD
         self.most_tokens = most_pieces(most, tokenizer.pieces_per_word)
 
     def require_length(self, log_probs: Tensor, history: Tensor) -> None:
-        length, in_word, tokens = self._sentence(history)
+        length, in_word, tokens = self._sentence(history.cpu().numpy())
         missing, left = self.shortest - length, self.most_tokens - tokens  # each [R]
-        is_short = (missing > 0) & (left > 0)
+        if not (is_short := (missing > 0) & (left > 0)).any():
+            return
         for boundary in (self.special.eos, self.special.sep):
-            log_probs[:, boundary].masked_fill_(is_short, -torch.inf)
+            log_probs[:, boundary].masked_fill_(to_device(is_short, log_probs), -torch.inf)
         # When only two tokens are left for each missing word, each must begin a word or end one.
-        late = (is_short & (left <= 2 * (missing // WORD + 1))).nonzero()[:, 0]
-        if len(late):
+        if len(late := np.flatnonzero(is_short & (left <= 2 * (missing // WORD + 1)))):
             added, then_in_word = self.steps[:, in_word[late]]  # each [late, V]
-            idle = (added == 0) & (then_in_word >= in_word[late, None])
-            log_probs[late] = log_probs[late].masked_fill(idle, -torch.inf)
+            idle = to_device((added == 0) & (then_in_word >= in_word[late, None]), log_probs)
+            rows = to_device(late, log_probs)
+            log_probs[rows] = log_probs[rows].masked_fill(idle, -torch.inf)
 
     def end_sentence(self, log_probs: Tensor, history: Tensor) -> None:
         """A word too many gives its probability to the boundaries, or the last word would grow."""
-        length, in_word, tokens = self._sentence(history)
+        length, in_word, tokens = self._sentence(history.cpu().numpy())
         is_spent = tokens >= self.most_tokens
-        near = (length + self.steps[0].max() > self.longest) & (length > 0)
-        rows = (near | is_spent).nonzero()[:, 0]
-        if not len(rows):
+        is_near = (length + self.most_added > self.longest) & (length > 0)
+        if not len(near := np.flatnonzero(is_near | is_spent)):
             return
-        added, own = self.steps[0, in_word[rows]], log_probs[rows]  # [rows, V]
-        too_long = (added > 0) & (length[rows, None] + added > self.longest) | is_spent[rows, None]
-        boundaries = [self.special.sep, self.special.eos]
-        too_long[:, boundaries] = False
+        added, boundaries = self.steps[0, in_word[near]], [self.special.sep, self.special.eos]
+        is_over = (added > 0) & (length[near, None] + added > self.longest) | is_spent[near, None]
+        is_over[:, boundaries] = False
+        rows, too_long = to_device(near, log_probs), to_device(is_over, log_probs)
+        own = log_probs[rows]  # [near, V]
         freed = own.masked_fill(~too_long, -torch.inf).logsumexp(1, keepdim=True)
         shares = own[:, boundaries].log_softmax(1).nan_to_num(-torch.inf, neginf=-torch.inf)
         own[:, boundaries] = own[:, boundaries].logaddexp(freed + shares)
         log_probs[rows] = own.masked_fill(too_long, -torch.inf)
 
-    def overflows(self, history: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
+    def overflows(self, history: np.ndarray, rows: np.ndarray, tokens: np.ndarray) -> np.ndarray:
         """Whether each token would begin a word too many, after its row of the history."""
         length, in_word, _ = self._sentence(history)
         length, added = length[rows], self.steps[0, in_word[rows], tokens]
         return (length > 0) & (added > 0) & (length + added > self.longest)
 
-    def _sentence(self, history: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _sentence(self, history: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each [R]: the current sentence's length, whether a word is open, and its tokens."""
-        self.steps = self.steps.to(history.device)
-        added, then_in_word = self.steps[:, :, history]  # each [2, R, t]
-        places = torch.arange(history.shape[1], device=history.device)
+        added, then_in_word = self.steps.take(history, 2)  # each [2, R, t]
+        rows, places = np.arange(len(history))[:, None], np.arange(history.shape[1])
         is_start = (history == self.special.bos) | (history == self.special.sep)
-        start = (places * is_start).amax(1, keepdim=True)
+        start = (places * is_start).max(1, keepdims=True)
         # Punctuation leaves a word as it was, so the last other token decides.
         decides = (then_in_word[0] == then_in_word[1]) | is_start
-        in_word = then_in_word[0].gather(1, (places * decides).cummax(1).values)  # after each
-        own = torch.where(in_word.roll(1, 1) > 0, added[1], added[0])
-        return (own * (places > start)).sum(1), in_word[:, -1], places[-1] - start[:, 0]
+        in_word = then_in_word[0][rows, np.maximum.accumulate(places * decides, 1)]  # after each
+        own = np.where(in_word[:, :-1], added[1, :, 1:], added[0, :, 1:])
+        return (own * (places[1:] > start)).sum(1), in_word[:, -1], places[-1] - start[:, 0]
+
+
+@lru_cache(maxsize=2)  # self-critical training asks at every batch, and a server at every picture
+def _steps(tokenizer: PieceTokenizer) -> tuple[np.ndarray, int]:
+    """The tokenizer's steps as [2 fields, 2, V], and the most that any token adds to a length."""
+    steps = np.array([[list(field) for field in zip(*own, strict=True)] for own in tokenizer.steps])
+    return steps.swapaxes(0, 1).copy(), int(steps[:, 0].max())
 
 
 class WordTrigrams:

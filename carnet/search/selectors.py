@@ -3,37 +3,110 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+
+from carnet.models.layout import to_device
+from carnet.search.requiring import Requirements
+from carnet.search.rows import spread
+
+BLOCK = 64  # tokens whose probabilities are summed before a draw looks among them
+
+
+class Beams(NamedTuple):
+    """Hypotheses: each [B, W]."""
+
+    scores: np.ndarray  # -inf marks a spare place
+    rows: np.ndarray  # of the decoder
+    labels: np.ndarray  # the selector's own; the remainder by its `groups` is the group
 
 
 class Extensions(NamedTuple):
-    """Each [B, choices]. Only an image's first `width` may end a hypothesis."""
+    """Each [B, lists, choices], in order of preference. A group has one list, or several.
 
-    scores: Tensor
-    parents: Tensor  # places among the image's hypotheses
-    tokens: Tensor
+    Only a list's first `width` may end a hypothesis, and its first `width` that do not end go on.
+    """
+
+    beams: Beams  # with the new scores and labels, and their parents' rows
+    parents: np.ndarray  # places among the image's hypotheses
+    tokens: np.ndarray
 
 
 class Selector(Protocol):
-    width: int  # hypotheses kept per image
+    width: int
+    groups: int  # each has its own pool of `width` captions
 
-    def __call__(self, log_probs: Tensor, scores: Tensor, lineage: Tensor, step: int) -> Extensions:
-        """`log_probs` is [B, W, V]. `scores` and `lineage`, the first choice made, are [B, W]."""
+    def __call__(self, log_probs: Tensor, beams: Beams, step: int) -> Extensions:
+        """`log_probs` is [R, V], and may be changed."""
 
 
 @dataclass
 class TopK:
-    """Beam search, which is greedy at width 1."""
+    """Beam search, which is greedy at width 1.
+
+    With several groups it is diverse beam search (Vijayakumar et al. 2018): a group chooses after
+    those before it, and counts `penalty` against a token for each of their beams that chose it.
+    With requirements it is grid beam search (Hokamp and Liu 2017): a group keeps a list of `width`
+    beams for each number of required tokens still missing.
+    """
 
     width: int
+    groups: int = 1
+    penalty: float = 0.0
+    required: Requirements | None = None
 
-    def __call__(self, log_probs: Tensor, scores: Tensor, lineage: Tensor, step: int) -> Extensions:
-        # Each beam can end in one way, so twice the width always leaves enough that go on.
-        totals = log_probs.add_(scores[..., None]).flatten(1)
-        best, places = totals.topk(min(2 * self.width, totals.shape[1]))
-        vocabulary_size = log_probs.shape[2]
-        return Extensions(best, places // vocabulary_size, places % vocabulary_size)
+    @property
+    def lists(self) -> int:
+        """Of each group."""
+        return self.required.most_missing + 1 if self.required else 1
+
+    @property
+    def most_beams(self) -> int:
+        return self.groups * self.lists * self.width
+
+    def __call__(self, log_probs: Tensor, beams: Beams, step: int) -> Extensions:
+        values, tokens, states, missing = self._candidates(log_probs, beams)  # each [R, k]
+        image, lists = np.arange(len(beams.scores))[:, None, None], np.arange(self.lists)[:, None]
+        uses = np.zeros((len(image), len(lists), log_probs.shape[1] * (self.groups > 1)), np.int16)
+        chosen = []
+        for group in range(self.groups):
+            places, scores, rows = self._members(beams, group, step)
+            totals = (scores[..., None] + values[rows]).reshape(len(image), 1, -1)
+            if self.required:
+                totals = np.where(missing[rows].reshape(totals.shape) == lists, totals, -np.inf)
+            costs = -totals  # [B, lists, candidates]
+            if group:
+                costs += self.penalty * uses[image, lists, tokens[rows].reshape(len(image), 1, -1)]
+            # Each beam can end in one way, so twice the width always leaves enough that go on.
+            order = costs.argsort(kind="stable")[..., : 2 * self.width]
+            member, column = np.divmod(order, values.shape[1])
+            row, totals = rows[image, member], totals[image, lists, order]
+            own, labels = tokens[row, column], states[row, column] * self.groups + group
+            if self.groups > 1:
+                first = np.s_[..., : self.width]
+                np.add.at(uses, (image, lists, own[first]), totals[first] > -np.inf)
+            chosen.append((totals, row, labels, places[image, member], own))
+        *extended, parents, tokens = (np.concatenate(x, 1) for x in zip(*chosen, strict=True))
+        return Extensions(Beams(*extended), parents, tokens)
+
+    def _candidates(self, log_probs: Tensor, beams: Beams) -> tuple[np.ndarray, ...]:
+        """Each row's best tokens: their log-probabilities, ids, next states and missing tokens."""
+        count = min(self.groups * self.width + 1, log_probs.shape[1])
+        if self.required:
+            states = spread(beams.labels // self.groups, beams.rows, len(log_probs), 0)
+            return self.required.candidates(log_probs, states, count)
+        values, tokens = (each.cpu().numpy() for each in log_probs.topk(count))
+        return values, tokens, (zeros := np.zeros_like(tokens)), zeros
+
+    def _members(self, beams: Beams, group: int, step: int) -> tuple[np.ndarray, ...]:
+        """The places, scores and rows of a group's beams. All groups begin from one."""
+        if self.groups == 1 or step == 0:
+            return np.indices(beams.rows.shape)[1], beams.scores, beams.rows
+        scores = np.where(beams.labels % self.groups == group, beams.scores, -np.inf)
+        places = (scores == -np.inf).argsort(kind="stable")[:, : self.lists * self.width]
+        return places, *(np.take_along_axis(each, places, 1) for each in (scores, beams.rows))
 
 
 @dataclass
@@ -46,25 +119,48 @@ class Sampler:
     top_p: float = 1.0
     generator: torch.Generator | None = None
     shared_draws: bool = False  # every image gets the same random numbers, whatever its batch
+    groups = 1
 
-    def __call__(self, log_probs: Tensor, scores: Tensor, lineage: Tensor, step: int) -> Extensions:
-        images = len(scores)
-        shape = (1 if self.shared_draws else images, self.width)
-        draws = torch.rand(shape, generator=self.generator).to(scores.device).expand(images, -1)
-        # The first step draws every sample from one row; later steps draw one from each.
-        draws = draws[:, None] if step == 0 else draws.gather(1, lineage)[..., None]
-
-        cumulative = self._probabilities(log_probs).cumsum_(2)
-        thresholds = (1 - draws) * cumulative[..., -1:]  # above zero: a banned token is never hit
-        tokens = torch.searchsorted(cumulative, thresholds).clamp_(max=log_probs.shape[2] - 1)
-        totals = scores[..., None] + log_probs.gather(2, tokens)
-        parents = torch.arange(scores.shape[1], device=scores.device)[:, None].expand_as(tokens)
-        return Extensions(totals.flatten(1), parents.flatten(1), tokens.flatten(1))
+    def __call__(self, log_probs: Tensor, beams: Beams, step: int) -> Extensions:
+        """A sample's label is its number, which chooses its random numbers."""
+        image, parents = np.indices((len(beams.rows), beams.rows.shape[1] if step else self.width))
+        if step == 0:  # every sample begins from the one hypothesis
+            beams = Beams(beams.scores, beams.rows.repeat(self.width, 1), parents)
+            parents = np.zeros_like(parents)
+        shape = (1 if self.shared_draws else len(image), self.width)
+        draws = torch.rand(shape, generator=self.generator).expand(len(image), -1).numpy()
+        rows, own = (
+            to_device(x.ravel(), log_probs) for x in (beams.rows, draws[image, beams.labels])
+        )
+        drawn = draw_tokens(self._probabilities(log_probs), rows, own)
+        gains, tokens = (
+            x.cpu().numpy().reshape(len(image), 1, -1) for x in (log_probs[rows, drawn], drawn)
+        )
+        scores, *others = (each[:, None] for each in beams)
+        return Extensions(Beams(scores + gains, *others), parents[:, None], tokens)
 
     def _probabilities(self, log_probs: Tensor) -> Tensor:
-        probs = (log_probs if self.temperature == 1 else log_probs / self.temperature).softmax(2)
+        probs = (log_probs if self.temperature == 1 else log_probs / self.temperature).softmax(1)
         if not self.top_k and self.top_p == 1:
             return probs
-        best, tokens = probs.topk(min(self.top_k or probs.shape[2], probs.shape[2]))
-        mass_before = (best.cumsum(2) - best) / best.sum(2, keepdim=True)
-        return torch.zeros_like(probs).scatter_(2, tokens, best * (mass_before < self.top_p))
+        best, tokens = probs.topk(min(self.top_k or probs.shape[1], probs.shape[1]))
+        mass_before = (best.cumsum(1) - best) / best.sum(1, keepdim=True)
+        return torch.zeros_like(probs).scatter_(1, tokens, best * (mass_before < self.top_p))
+
+
+def draw_tokens(probs: Tensor, rows: Tensor, draws: Tensor) -> Tensor:
+    """For each of `rows` [n], the token at which its cumulative probability reaches 1 - draw.
+
+    It finds the block first, as a running sum over the whole vocabulary is slow.
+    """
+    size, blocks = probs.shape[1], probs.shape[1] // BLOCK
+    whole, rest = probs.split([blocks * BLOCK, size % BLOCK], dim=1)
+    sums = torch.cat([whole.unflatten(1, (blocks, BLOCK)).sum(2), rest.sum(1, keepdim=True)], 1)
+    before = F.pad(sums.cumsum(1), (1, 0)).index_select(0, rows)
+    targets = (1 - draws[:, None]) * before[:, -1:]  # above zero: a banned token is never hit
+    block = (torch.searchsorted(before, targets) - 1).clamp_(0, blocks)
+    tokens = block * BLOCK + torch.arange(BLOCK, device=probs.device)
+    own = probs.take(rows[:, None] * size + tokens.clamp(max=size - 1))
+    within = own.masked_fill_(tokens >= size, 0).cumsum_(1)
+    targets = (targets - before.gather(1, block)).minimum(within[:, -1:])
+    return (block * BLOCK + torch.searchsorted(within, targets))[:, 0].clamp_(max=size - 1)

@@ -18,6 +18,7 @@ Length = Annotated[int, Between(1, 500)]
 METHODS = ("beam", "diverse", "sample", "consensus")
 METHODS_THAT_READ = {
     "beam_size": ("beam", "diverse", "consensus"),
+    "require": ("beam", "diverse", "consensus"),
     "groups": ("diverse",),
     "diversity_penalty": ("diverse",),
     "temperature": ("sample", "consensus"),
@@ -60,6 +61,11 @@ class SearchSettings(Settings):
 
     def check(self) -> None:
         require_number("search.min_length", self.min_length, int, 0, self.max_length)
+        require(
+            not (self.require and self.method == "sample"),
+            "search=sample cannot plan for the words of search.require. "
+            "Use search=diverse, search=consensus or search=beam.",
+        )
         for name, most in (("ban", MAX_BANNED), ("require", MAX_REQUIRED)):
             phrases = getattr(self, name)
             require(len(phrases) <= most, f"search.{name} takes at most {most:,} words or phrases.")
@@ -76,6 +82,10 @@ class SearchSettings(Settings):
     def beams(self) -> int:
         """The beam widens to hold `n_best` captions."""
         return max(self.beam_size, self.n_best)
+
+    @property
+    def steers(self) -> bool:
+        return bool(self.prefix or self.ban or self.require)
 
     @property
     def reranks(self) -> bool:
