@@ -39,7 +39,7 @@ MakeAttention = Callable[[int], Attention]  # from the width of the queries
 def _normalise(scores: Tensor, mask: Tensor | None) -> Tensor:
     """Softmax over the real regions, for scores [B, ..., N]."""
     if mask is not None:
-        padding = ~mask.view(len(mask), *[1] * (scores.dim() - 2), -1)
+        padding = ~mask.view(mask.shape[0], *[1] * (scores.dim() - 2), -1)
         scores = scores.masked_fill(padding, -torch.inf)
     return scores.softmax(-1)
 
@@ -60,7 +60,7 @@ class SoftAttention(Attention):
         return Keys(self.key(memory.regions), memory.regions, memory.mask)
 
     def forward(self, query: Tensor, keys: Keys, groups: Groups) -> tuple[Tensor, Tensor]:
-        queries = groups.table(self.query(query), len(keys.keys))  # [B, S, A]
+        queries = groups.table(self.query(query), keys.keys.shape[0])  # [B, S, A]
         alpha = _normalise(additive_scores(keys.keys, queries, self.score), keys.mask)
         context = groups.rows(alpha @ keys.values)
         if self.gate is not None:
@@ -89,7 +89,7 @@ class DotAttention(Attention):
         return Keys((keys * keys.shape[-1] ** -0.5).contiguous(), values.contiguous(), memory.mask)
 
     def forward(self, query: Tensor, keys: Keys, groups: Groups) -> tuple[Tensor, Tensor]:
-        queries = split_heads(groups.table(self.query(query), len(keys.keys)), self.heads)
+        queries = split_heads(groups.table(self.query(query), keys.keys.shape[0]), self.heads)
         alpha = _normalise(queries @ keys.keys.mT, keys.mask)  # [B, heads, S, N]
         return groups.rows(join_heads(alpha @ keys.values)), groups.rows(alpha.mean(1))
 

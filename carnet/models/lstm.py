@@ -23,7 +23,7 @@ class LSTM(nn.Module):
         return ((h, c),) * len(self.from_hidden)
 
     def zeros(self, like: Tensor) -> LSTMState:
-        zeros = like.new_zeros(len(like), self.hidden_dim)
+        zeros = like.new_zeros(like.shape[0], self.hidden_dim)
         return self.initial(zeros, zeros)
 
     def project(self, input: Tensor) -> Tensor:

@@ -80,7 +80,8 @@ class Backbone(nn.Module, ABC):
         reduced = self.precision() == "bfloat16"
         precision = torch.autocast(pixels.device.type, torch.bfloat16) if reduced else nullcontext()
         with torch.no_grad(), fixed_weights(), precision:
-            parts = map(self._features, pixels.split(CPU_BATCH) if pixels.is_cpu else [pixels])
+            in_parts = pixels.is_cpu and not torch.compiler.is_exporting()
+            parts = map(self._features, pixels.split(CPU_BATCH) if in_parts else [pixels])
             features = join_features(list(parts))
         # Rounded as in the cache, so that cached and fresh features are the same.
         return map_tensors(lambda x: x.half() if x.is_floating_point() else x, features)

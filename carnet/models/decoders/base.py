@@ -93,7 +93,8 @@ class WordLSTM(Decoder):
 
     def embed(self, tokens: Tensor) -> Tensor:
         """Words as input to the LSTM's gates [R, 4H], computed once per distinct word."""
-        if not tokens.is_cpu:  # there, finding the distinct words would wait for the device
+        # On a GPU, finding the distinct words would wait for the device.
+        if not tokens.is_cpu or torch.compiler.is_exporting():
             vectors = F.embedding(tokens, self.embedding_dropout(self.embedding.weight))
             return self.lstm.project(vectors)
         distinct, inverse = tokens.unique(return_inverse=True)
