@@ -9,6 +9,7 @@ accelerate: true  # false is plain PyTorch, without the oneDNN kernels
 hydra:
   help:
     header: |
-      Serve a demo page to this computer. It needs the extra: pip install 'carnet[serve]'
+      Serve a demo page and POST /caption to this computer. It needs: pip install 'carnet[serve]'
 
         carnet serve ckpt=RUN_DIR
+        curl -F image=@photo.jpg http://127.0.0.1:7860/caption

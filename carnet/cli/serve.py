@@ -21,12 +21,14 @@ def run(config: Plain) -> None:
     settings = ServeSettings.parse(config)
     require(
         importlib.util.find_spec("gradio"),
-        "The demo page needs Gradio, which is an extra: pip install 'carnet[serve]'",
+        "Serving needs Gradio, which is an extra: pip install 'carnet[serve]'",
     )
     from carnet.serve.server import listen, private_uploads, serve
+    from carnet.serve.shared import SharedCaptioner
 
-    with listen(settings.port) as listener, private_uploads() as uploads:
-        from carnet.serve.page import build_page
-
-        with settings.loaded(settings.ckpt) as captioner:
-            serve(build_page(captioner, settings.search, uploads), listener)
+    with (
+        listen(settings.port) as listener,
+        private_uploads() as uploads,
+        settings.loaded(settings.ckpt) as captioner,
+    ):
+        serve(SharedCaptioner(captioner, settings.search), uploads, listener)

@@ -1,1 +1,1 @@
-"""The demo page, and the server that shows it."""
+"""The demo page, the HTTP API, and their server."""

@@ -1,12 +1,13 @@
-"""Serves a Gradio page to this computer alone."""
+"""Serves the page and the API to this computer alone."""
 
 import json
 import os
 import re
+import signal
 import socket
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ from fastapi import FastAPI, Request, Response
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 
 from carnet.errors import CarnetError, require_number
+from carnet.serve import api
+from carnet.serve.page import build_page, page_head
+from carnet.serve.shared import SharedCaptioner
 
 HOST = "127.0.0.1"
-MAX_UPLOAD = "50mb"
 _OWN_ORIGIN_ONLY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
 _ADDRESS = re.compile(r"https?:/", re.IGNORECASE)
 
@@ -38,26 +41,38 @@ def listen(port: int) -> socket.socket:
 @contextmanager
 def private_uploads() -> Iterator[Path]:
     """The one folder that Gradio serves files from. By default, all its apps would share one."""
-    with tempfile.TemporaryDirectory(prefix="carnet-") as name:
+    with _stop_on_hangup(), tempfile.TemporaryDirectory(prefix="carnet-") as name:
         folder = Path(name).resolve()
         os.environ["GRADIO_TEMP_DIR"] = os.environ["GRADIO_EXAMPLES_CACHE"] = str(folder)
         os.environ.pop("GRADIO_ALLOWED_PATHS", None)
         yield folder
 
 
-def serve(page: gr.Blocks, listener: socket.socket) -> None:
+@contextmanager
+def _stop_on_hangup() -> Iterator[None]:
+    """Closing the terminal then cleans up as SIGTERM does. Under nohup it still does nothing."""
+    with ExitStack() as undo:
+        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
+            signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+            undo.callback(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+        yield
+
+
+def serve(captioner: SharedCaptioner, uploads: Path, listener: socket.socket) -> None:
     """Until a signal stops it. Gradio's own `launch` would let the environment turn sharing on."""
     app = FastAPI(openapi_url=None)
     app.middleware("http")(_stay_local)
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"])
+    app.include_router(api.build_api(captioner, uploads))
     gr.mount_gradio_app(
         app,
-        page,
+        build_page(captioner, uploads),
         "/",
         server_name=HOST,
         theme=gr.themes.Default(primary_hue="blue", font=["system-ui"], font_mono=["monospace"]),
         footer_links=[],
-        max_file_size=MAX_UPLOAD,
+        head=page_head(),
+        max_file_size=api.MAX_UPLOAD_BYTES,
         run_history=False,
         enable_monitoring=False,
         ssr_mode=False,
@@ -72,6 +87,8 @@ async def _stay_local(
     request: Request, answer: Callable[[Request], Awaitable[Response]]
 ) -> Response:
     """Gradio downloads a web address that is given in place of a file."""
+    if request.scope["path"] == api.PATH:  # which takes no address, and limits what it reads
+        return await answer(request)
     files = [request.scope["path"]]
 
     def note_file(entry: dict[str, Any]) -> None:
