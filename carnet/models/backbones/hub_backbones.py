@@ -201,7 +201,7 @@ class Detr(HubBackbone):
         output = self.network(pixel_values=pixels)
         objectness = -output.logits.log_softmax(2)[..., -1]  # the last class is "no object"
         best = objectness.topk(self.regions).indices[..., None]  # [B, N, 1]
-        regions = output.last_hidden_state.take_along_dim(best, dim=1)
-        centre, size = output.pred_boxes.take_along_dim(best, dim=1).chunk(2, dim=2)
+        regions = output.last_hidden_state.gather(1, best.expand(-1, -1, self.feature_dim))
+        centre, size = output.pred_boxes.gather(1, best.expand(-1, -1, 4)).chunk(2, dim=2)
         boxes = torch.cat([centre - size / 2, centre + size / 2], dim=2).clamp(0, 1)
         return Features(regions.mean(1), regions, boxes=boxes)

@@ -95,7 +95,7 @@ class Transformer(Decoder):
         if is_accelerated() and regions.is_cpu and not torch.is_grad_enabled():
             stores = [WordStore(self.heads, self.head_dim) for _ in self.layers]
             return keys, StoredWords(torch.zeros(len(regions), 0, dtype=torch.long), stores)
-        empty = regions.new_zeros(len(regions), 2 * self.heads, 0, self.head_dim)
+        empty = regions.new_zeros(regions.shape[0], 2 * self.heads, 0, self.head_dim)
         return keys, (empty,) * len(self.layers)
 
     def step(
