@@ -20,6 +20,7 @@ from carnet.storage.checkpoint import Checkpoint
 from carnet.storage.encoder import BACKBONE, StoredEncoder
 from carnet.storage.seen import seen_images
 from carnet.storage.weights import load_weights, to_model_names, to_stored_names
+from carnet.text.pretrained import PretrainedTokenizer
 from carnet.text.vectors import read_vectors, vector_width
 from carnet.text.words import SPECIAL_NAMES, WordTokenizer
 
@@ -78,7 +79,16 @@ def first_model(
 
     train, data = corpus.splits["train"], settings.data
     tokenizer = parent.tokenizer if parent else None
-    if settings.data.tokenizer == "pretrained":
+    if parent and isinstance(tokenizer, PretrainedTokenizer) and settings.decoder.get("settings"):
+        require(  # the language model came with an export, so there is no tokenizer to fetch
+            settings.decoder.get("prompt") == parent.settings.decoder.get("prompt"),
+            "decoder.prompt cannot change where init_from includes its language model.",
+        )
+        own = PretrainedTokenizer(
+            tokenizer.definition, tokenizer.prompt, data.paragraphs, tokenizer.language
+        )
+        tokenizer = fitted_tokenizer(train, own, settings.sentence_case)
+    elif settings.data.tokenizer == "pretrained":
         from carnet.models.language.loading import pinned, read_tokenizer  # imports transformers
 
         settings = replace(settings, decoder=pinned(settings.decoder))

@@ -10,6 +10,7 @@ from carnet.storage.encoder import BACKBONE
 
 DECODER = "decoder."
 _NETWORK = f"{BACKBONE}network."
+_ALONE, _WITHIN_SMOLVLM = f"{DECODER}network.model.", f"{DECODER}network.model.text_model."
 
 
 def to_stored_names(model: CaptionModel, by_name: dict[str, Any]) -> dict[str, Any]:
@@ -22,6 +23,8 @@ def to_stored_names(model: CaptionModel, by_name: dict[str, Any]) -> dict[str, A
 def to_model_names(model: CaptionModel, by_name: dict[str, Any]) -> dict[str, Any]:
     """The reverse of `to_stored_names`."""
     names = {stored: own for own, stored in _decoder_names(model).items()}
+    # A SmolVLM's language model that an export includes is rebuilt alone, under shorter names.
+    names = {name.replace(_ALONE, _WITHIN_SMOLVLM): own for name, own in names.items()} | names
     by_name = {names.get(name, name): value for name, value in by_name.items()}
     return model.backbone.with_own_names(by_name, _NETWORK) if model.backbone else by_name
 
