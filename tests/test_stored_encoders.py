@@ -158,7 +158,7 @@ def test_another_encoders_weights_are_refused(tmp_path):
             build_backbone(configured(f"encoder={kind}", f"encoder.weights={folder}").encoder)
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "model.safetensors", "model"])
+@pytest.mark.parametrize("name", ["model.safetensors", "model"])
 def test_export_refuses_a_suffix_that_it_does_not_write(carnet, trained_run, name):
     refused = carnet("export", f"ckpt={trained_run}", f"output={name}")
     assert refused.code == 1 and ".ckpt" in refused.err and not Path(name).exists()

@@ -17,7 +17,7 @@ VERBS = {
     "compare": "compare runs, with confidence intervals",
     "serve": "serve a demo page to this computer",
     "check": "validate a data set, and draw a sample of it",
-    "export": "write a checkpoint for inference alone",
+    "export": "write a model for others: as one file, a folder for the hub, or ONNX",
     "cache": "list or clear the feature cache",
 }
 

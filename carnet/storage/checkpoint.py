@@ -20,7 +20,9 @@ from carnet.models.model import CaptionModel
 from carnet.settings.base import Plain
 from carnet.settings.training import TrainSettings
 from carnet.storage.encoder import BACKBONE, StoredEncoder
+from carnet.storage.hub import download, names_repository
 from carnet.storage.migrations import FORMAT_KEY, FORMAT_VERSION, upgrade_checkpoint
+from carnet.storage.repository import INDEX, read_repository
 from carnet.storage.trust import require_no_foreign_code
 from carnet.storage.weights import load_weights
 from carnet.text.choice import load_tokenizer
@@ -44,9 +46,9 @@ class Checkpoint:
     images: Plain | None = None  # which images it has seen: `seen.py` reads and writes this
     training: dict[str, Any] | None = None  # all else that resuming needs
 
-    def save(self, path: Path, compact: bool = False) -> None:
-        """`compact` takes a moment, and saves megabytes of a language model's tokenizer."""
-        content = {
+    def content(self) -> dict[str, Any]:
+        """What the file holds."""
+        return {
             FORMAT_KEY: FORMAT_VERSION,
             "config": self.settings.plain(),
             "vocabulary": self.tokenizer.tokens,
@@ -59,6 +61,10 @@ class Checkpoint:
             },
             **{name: getattr(self, name) for name in _STORED_AS_THEY_ARE},
         }
+
+    def save(self, path: Path, compact: bool = False) -> None:
+        """`compact` takes a moment, and saves megabytes of a language model's tokenizer."""
+        content = self.content()
         if compact and "definition" in (state := content["tokenizer"] or {}):
             packed = bytearray(zlib.compress(state["definition"].encode(), 9))
             state["definition"] = torch.frombuffer(packed, dtype=torch.uint8)
@@ -71,7 +77,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path, trust: bool = False) -> Self:
-        content = _read(path)
+        content = read_repository(path) if path.name == INDEX else _read(path)
         version = content.get(FORMAT_KEY) if isinstance(content, dict) else None
         require(isinstance(version, int), f"{path} is not a carnet checkpoint.")
         try:
@@ -133,18 +139,23 @@ def require_plain(content: object, what: str) -> None:
 
 
 def find_checkpoint(name: str | Path) -> Path:
-    """A file, a run folder, which means its best checkpoint, or else a shipped model's name."""
+    """What `Checkpoint.load` reads. A path goes before a shipped model, and that before the hub.
+
+    A run folder means its best checkpoint.
+    """
     path = Path(name).expanduser()
-    for candidate in (path, path / "checkpoints" / "best.ckpt", path / "best.ckpt"):
+    for candidate in (path, path / "checkpoints" / "best.ckpt", path / "best.ckpt", path / INDEX):
         if candidate.is_file():
             return candidate
     shipped = {file.stem: file for file in SHIPPED.glob("*.ckpt")}
+    if str(name) in shipped:
+        return shipped[str(name)]
     require(
-        str(name) in shipped,
-        f"No checkpoint at {path}. Give a .ckpt file, a run folder that has one, or the name of "
-        f"a shipped model: {', '.join(shipped)}.",
+        isinstance(name, str) and names_repository(name),
+        f"No checkpoint at {path}. Give a .ckpt file, a run folder that has one, an exported "
+        f"folder, hf://OWNER/NAME on the hub, or a shipped model: {', '.join(sorted(shipped))}.",
     )
-    return shipped[str(name)]
+    return download(str(name))
 
 
 def _read(path: Path) -> Any:
