@@ -82,7 +82,7 @@ def shard(name, numbers):
 @pytest.fixture
 def layouts():
     """Picture 7 has a caption and no file."""
-    for folder in ("own/images", "pairs", "shards"):
+    for folder in ("own/images/deep", "pairs", "shards"):
         Path(folder).mkdir(parents=True)
     for number in range(7):
         for folder in ("own/images", "pairs"):
@@ -91,10 +91,14 @@ def layouts():
     write("own/captions.csv", rows(range(8)))
     write("own/part1.csv", rows(range(5)))
     shard("shards/a.tar", range(5))
+    shard("own/images/deep/a.tar", range(4))
+    members = (f"{'ab'[n // 4]}.tar/{n}.bmp" for n in range(6))
+    write("own/members.csv", "image,caption\n" + "".join(f"deep/{x},a thing\n" for x in members))
     time.sleep(0.01)  # past a tick of the file system's clock
     return {
         "table": data_source("table", root="own"),
         "glob": data_source("table", captions="own/part*.csv"),
+        "members": data_source("table", captions="own/members.csv", images="own/images"),
         "sidecars": data_source("table", root="pairs"),
         "shards": data_source("webdataset", root="shards"),
     }
@@ -121,6 +125,7 @@ CHANGES = {
     "table: a preferred file": lambda: write("own/metadata.csv", rows(range(4))),
     "table: a preferred folder": lambda: shutil.copytree("pairs", "own", dirs_exist_ok=True),
     "glob: another match": lambda: write("own/part2.csv", rows([5, 6])),
+    "members: the missing archive": lambda: shard("own/images/deep/b.tar", [4, 5]),
     "sidecars: a caption": lambda: in_disguise("pairs/1.txt", reworded),
     "sidecars: a folder": lambda: shutil.copytree("pairs", "pairs/more"),
     "shards: another shard": lambda: shard("shards/b.tar", [5, 6]),

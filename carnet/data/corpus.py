@@ -168,7 +168,8 @@ class Corpus:
 
     def _divide(self, earlier: np.ndarray) -> Content:
         """Each split's rows, and all that it takes a pass over their records to learn."""
-        listing, places, rows = self.listing, self.split_of.tolist(), {}
+        listing, places = self.listing, self.split_of.tolist()
+        rows: dict[str, Any] = {}
         images = _identical_files(listing, self.split_of != NO_SPLIT)
         for place, name in enumerate(SPLITS):
             rows |= Ragged.pack(name, (each for each in images if places[each[0]] == place))

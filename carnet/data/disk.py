@@ -95,6 +95,12 @@ def is_file(path: Path) -> bool:
 
 
 @question
+def absolute(path: str) -> Path:
+    """The answer depends on the working directory."""
+    return Path(path).absolute()
+
+
+@question
 def names_in(folder: str) -> list[str]:
     try:
         return sorted(os.listdir(folder))  # noqa: PTH208

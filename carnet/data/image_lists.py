@@ -91,7 +91,7 @@ def _looked_up(
     keys: np.ndarray, values: np.ndarray, wanted: np.ndarray, default: int, kind: type = np.int8
 ) -> np.ndarray:
     """As in a dictionary of the keys and values, where a key's last value counts."""
-    found = np.full(len(wanted), default, kind)
+    found: np.ndarray = np.full(len(wanted), default, kind)
     if len(keys) and len(wanted):
         order = keys.argsort(kind="stable")
         last = order[keys[order].searchsorted(wanted, "right") - 1]

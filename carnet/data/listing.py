@@ -182,12 +182,12 @@ def _inspect_files(records: Sequence[Record]) -> list[Inspection]:
         disk.stamp(file)
     results = inspect_images(paths)
     for place, found in enumerate(results):
-        if found.error and found.error.startswith("unreadable"):
+        if found.error and found.error.startswith(("unreadable", "missing")):
             results[place] = _inspect_again(paths[place])
     return results
 
 
 @disk.question
 def _inspect_again(path: str) -> Inspection:
-    """A failure to read can pass without any change to the file, so every start tries again."""
+    """Every start tries again, as a disk may recover, or the archive that holds it may arrive."""
     return inspect_image(Path(path))

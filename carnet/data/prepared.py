@@ -31,7 +31,7 @@ Content = Mapping[str, Any]  # one-dimensional arrays, and values that JSON can 
 ALIGNMENT = 64  # bytes
 CRC_RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes that end with their own CRC-32
 UNUSED_DAYS = 30  # after which an entry is deleted
-SOURCES = ("data/**/*.py", "text/*.py", "metrics/cider.py", "metrics/ngrams.py")
+SOURCES = ("data/**/*.py", "text/*.py", "metrics/cider.py", "metrics/ngrams.py", "files.py")
 LIBRARIES = ("numpy", "pillow", "regex", "tokenizers")
 
 

@@ -27,7 +27,7 @@ class ShardIndex:
     def places(self, digests: Sequence[str]) -> list[tuple[Shard, int]]:
         """Raises KeyError if one is missing."""
         if (found := self._find(digests)).min() < 0:
-            raise KeyError(digests[found.argmin()])
+            raise KeyError(digests[int(found.argmin())])
         return [(self.shards[shard], row) for _, shard, row in self._rest[found].tolist()]
 
     def _find(self, digests: Sequence[str] | np.ndarray) -> np.ndarray:

@@ -21,8 +21,8 @@ def path_matcher(
     def count(way: tuple[Path, int]) -> int:
         return sum(disk.is_file(file_holding(locate(name, *way))) for name in sample)
 
-    table = table.absolute()
-    ways = [] if images else [(start, 0) for start in (*table.parents, root, Path.cwd())]
+    table = disk.absolute(table)
+    ways = [] if images else [(start, 0) for start in (*table.parents, root, disk.absolute("."))]
     depth = max((len(Path(name).parts) for name in sample), default=1)
     for dropped in range(depth):
         ways += [(start, dropped) for start in ([images] if images else [table.parent, root])]
