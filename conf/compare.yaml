@@ -1,10 +1,11 @@
 defaults:
   - command
   - _self_
+  - metrics: null
 
-runs: ???  # a sweep's folder, or [a,b,c] of runs and sweeps
+runs: ???  # a sweep's folder, or [a,b,c] of runs, sweeps and other systems' prediction files
 split: val  # or test
-baseline: null  # one of the run folders, or a row's settings, as in decoder=vH; null is the first
+baseline: null  # a run's folder, a file, or a row's settings, as in decoder=vH; null is the first
 score: cider  # for the intervals and the plot
 vary_search: false  # accept runs whose search settings differ, and show how
 
@@ -13,10 +14,19 @@ resamples: 2000
 seed: 0  # of the resampling
 
 output: null  # a .md, .csv or .tex file
+names: null  # one for each row, as in [Ours,BLIP]
+columns: null  # the scores to show, as in [bleu4,cider]; null is all, or in LaTeX a paper's usual ones
 plot: null  # a .png, .pdf or .svg file; null is compare.png in a new folder under outputs/compare
 x: null  # the plot's key; null is the one with the most values
 
-# Where the runs' references now lie, if they have moved.
+metrics: {}  # scores to compute now for every system, such as [clip,chair]
+device: null  # for those
+
+# Only for files with no run beside them.
+references: null
+images: null
+
+# Where the runs' data now lies, if it has moved.
 data:
   root: null
   captions: null
@@ -31,3 +41,4 @@ hydra:
 
         carnet compare runs=SWEEP_DIR
         carnet compare runs=[RUN_A,RUN_B] baseline=RUN_B split=test output=table.tex
+        carnet compare runs=[RUN,other_system.json] names=[Ours,Theirs]

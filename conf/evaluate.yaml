@@ -2,6 +2,7 @@ defaults:
   - inference
   - _self_
   - data: null  # name one to score on other data than the checkpoint's own
+  - metrics: null
 
 ckpt: null
 split: test
@@ -19,9 +20,11 @@ encoder:
 
 predictions: null  # COCO results
 references: null  # COCO annotations
+images: null  # their folder, for scores that look at the pictures
 tokenizer: words  # or characters
 
-output: null  # a JSON file
+metrics: {}  # more scores: any of [clip,siglip,chair,diversity]
+output: null  # a JSON file; in a sweep, each job adds its number to the name
 meteor: false
 
 hydra:
@@ -31,3 +34,4 @@ hydra:
 
         python evaluate.py ckpt=RUN_DIR split=test output=scores.json
         python evaluate.py predictions=FILE references=FILE output=scores.json
+        python evaluate.py ckpt=RUN_DIR metrics=[clip,chair]

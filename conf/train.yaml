@@ -12,6 +12,7 @@ defaults:
   - trainer: default
   - logger: tensorboard
   - callbacks: none
+  - metrics: null
   - experiment: null
 
 hidden_dim: 512
@@ -21,6 +22,7 @@ embedding_dim: ${vector_width:${word_vectors},${hidden_dim}}
 lr: 0.002
 batch_size: 32  # images per device, each with its captions
 seed: 0
+metrics: {}  # more scores, as in metrics=[clip,chair]
 monitor: val/accuracy  # chooses best.ckpt
 patience: 5  # stop after this many epochs without a better one; null never stops early
 

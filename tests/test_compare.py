@@ -20,6 +20,7 @@ from carnet.settings.data import DataSettings
 from carnet.settings.training import TrainSettings
 from carnet.storage.runs import Run
 
+STOPPING, BLUR = "callbacks.early_stopping", "augment.transforms.blur"
 composed = cache(lambda overrides: compose("data.scenes=40", *overrides.split()))
 
 
@@ -30,7 +31,8 @@ def write_run(folder, skill=0.5, protocol=None, **settings):
     records = corpus.splits["val"]
     captions = [r.captions[0] if rng.random() < skill else "a red star" for r in records]
     predictions = [
-        {"image_id": r.image_id, "caption": c} for r, c in zip(records, captions, strict=True)
+        {"image_id": r.image_id, "caption": c, "file_name": r.path.name}
+        for r, c in zip(records, captions, strict=True)
     ]
     ours = {"fingerprint": corpus.fingerprint, "tokenizer": "ptb", "references": {"val": 160}}
     metrics = {
@@ -126,6 +128,12 @@ def test_seeds_alone_make_one_row(sweep, carnet):
         (["", "optimizer=sgd lr=0.002 optimizer.average=0.9"], ["optimizer", "optimizer.average"]),
         (["", "logger=csv callbacks=lr_monitor +trainer.profiler=simple data.workers=2"], []),
         (["", "data.conventions=false data.merge_copies=false"], []),
+        (["", "callbacks=early_stopping"], ["callbacks.early_stopping"]),
+        (
+            ["", "callbacks=early_stopping", f"callbacks=early_stopping {STOPPING}.patience=9"],
+            [STOPPING, f"{STOPPING}.patience"],
+        ),
+        (["", f"+{BLUR}._target_=blur.Blur +{BLUR}.radius=2 metrics=[chair]"], [BLUR]),
     ],
 )
 def test_only_settings_that_tell_runs_apart_are_shown(jobs, keys):
@@ -168,12 +176,75 @@ def test_edited_predictions_are_refused(sweep, carnet, tmp_path):
         ("runs={}/8", "at least two runs"),
         ("runs={}/absent", "not a folder"),
         ("runs=.", "holds no finished run"),
+        ("names=[one]", "needs 2 different names"),
+        ("columns=[clip]", "Choose from: accuracy"),
+        ("references=r.json", "no effect with runs"),
     ],
 )
 def test_refusals(override, message, sweep, carnet):
     result = carnet("compare", f"runs={sweep}", "resamples=100", override.format(sweep))
     assert (result.code, result.out) == (1, "")
     assert message in result.err
+
+
+def other_system(run, path, name=lambda row: row["file_name"], rows=slice(None)):
+    """The run's captions, in reverse order and under other names."""
+    own = read(run / "predictions_val.json")[::-1][rows]
+    entries = [{"image_id": name(row), "caption": row["caption"]} for row in own]
+    Path(path).write_text(json.dumps(entries))
+    return entries
+
+
+def test_a_file_stands_beside_runs(sweep, carnet):
+    entries = other_system(sweep / "10", "blip.json")
+    Path("blip.json").write_text(json.dumps([*entries, {"image_id": "x.jpg", "caption": "a"}]))
+    options = "output=t.csv", "plot=p.svg", "resamples=100", "baseline=blip.json"
+    result = carnet("compare", f"runs=[{sweep}/8,{sweep}/10,blip.json]", *options)
+    assert "Not scoring 1 other images" in result.err and "by file name" in result.err
+    poor, good, theirs = rows("t.csv")
+    assert [(row["system"], row["lr"]) for row in (good, theirs)] == [
+        ("carnet", "0.01"),
+        ("blip", ""),
+    ]
+    assert float(theirs["cider"]) == pytest.approx(float(good["cider"]))
+    assert float(good["cider_difference_high"]) == 0 > float(poor["cider_difference_high"])
+    assert "<!-- blip -->" in Path("p.svg").read_text()
+
+    other_system(sweep / "10", "few.json", rows=slice(3))
+    assert "no caption for 29 of the 32" in carnet("compare", f"runs=[{sweep}/8,few.json]").err
+
+
+def test_a_files_own_ids_give_way_to_its_file_names(sweep, carnet):
+    own = read(sweep / "10" / "predictions_val.json")
+    moved = [row | {"image_id": own[at - 1]["image_id"]} for at, row in enumerate(own)]
+    Path("moved.json").write_text(json.dumps(moved))
+    result = carnet("compare", f"runs=[{sweep}/10,moved.json]", "resamples=100")
+    assert "+0.0 (+0.0, +0.0)" in result.out
+
+
+def test_files_alone_make_a_table_for_a_paper(carnet):
+    references = {n: [f"a dog and a {thing} stand here"] for n, thing in enumerate(["cat", "cow"])}
+    Path("refs.json").write_text(json.dumps(references))
+    Path("a.json").write_text(json.dumps({n: own[0] for n, own in references.items()}))
+    Path("b.json").write_text(json.dumps({0: "a dog and a cat stand here", 1: "a horse"}))
+    assert "need references=FILE" in carnet("compare", "runs=[a.json,b.json]").err
+    files = "runs=[a.json,b.json]", "references=refs.json", "resamples=100", "metrics=[chair]"
+    for _ in range(2):  # it replaces its own table
+        result = carnet("compare", *files, "names=[Ours,Them & co]", "output=t.tex")
+        assert result.code == 0, result.err
+    head, _, ours, theirs = Path("t.tex").read_text().splitlines()[3:7]
+    assert head.startswith(r"Model & BLEU-4 & ROUGE-L & CIDEr & RefCHAIRs $\downarrow$ & ")
+    assert ours.count(r"\textbf") == 5 and r"\textbf{0.0}" in ours
+    assert theirs.startswith(r"Them \& co & ") and r"\textbf" not in theirs
+    assert r"& 50.0 & 33.3 & $-" in theirs and r", 0.0]$" in theirs
+
+    assert (
+        carnet("compare", *files, "columns=[bleu1]", "score=ref_chair_i", "output=t.csv").code == 0
+    )
+    _, row = rows("t.csv")
+    assert list(row)[:4] == ["system", "runs", "bleu1", "bleu1_sd"]
+    assert [float(x) for x in list(row.values())[4:]] == pytest.approx([1 / 3, 0, 1])
+    assert "also an input" in carnet("compare", *files, "runs=[a.json,t.csv]", "output=t.csv").err
 
 
 def test_text_stays_text(carnet, tmp_path):
@@ -210,7 +281,8 @@ def test_intervals_have_about_the_stated_coverage(score):
             ImageScores({k: v[drawn] for k, v in each.per_image.items()}, each.bleu_counts[drawn])
             for each in systems
         ]
-        better, worse = (resampled([part], score, 150, trial) for part in parts)
+        statistics = [lambda weights, part=part: part.corpus(weights)[score] for part in parts]
+        better, worse = (resampled([each], split, 150, trial) for each in statistics)
         low, high = interval(better - worse, 0.9)
         covered += low <= truth <= high
     assert covered / trials == pytest.approx(0.9, abs=0.05)

@@ -49,7 +49,8 @@ def test_stock_callbacks_and_ones_own_work_and_both_loggers_get_everything(tmp_p
     events = EventAccumulator(str(run)).Reload()
     for name in ("train/loss", "val/loss", "val/cider", "lr-AdamW/pg1", "final/val_cider"):
         values = [float(row[name]) for row in logged if row[name]]
-        assert values and values == pytest.approx([each.value for each in events.Scalars(name)])
+        scalars = events.Scalars(name.replace("final/", "with_best_ckpt/"))
+        assert values and values == pytest.approx([each.value for each in scalars])
     assert "hidden_dim: 32" in (run / "csv/version_0/hparams.yaml").read_text()
 
 

@@ -11,7 +11,8 @@ DATA = samples(10)
 
 def paired(root, predictions, references, name="refs.json", of_predictions="pred.json"):
     put(root, {of_predictions: predictions, name: references})
-    return pair_files(root / of_predictions, root / name)
+    captions, *rest = pair_files(root / of_predictions, root / name)
+    return [*captions.values()], *rest
 
 
 def entries(*pairs):
@@ -24,7 +25,7 @@ def test_references_in_every_layout_by_name_stem_or_number(tmp_path, layout):
     for name in "{:04}.jpg".format, "C:\\photos\\{:04}.png".format, "{:04}".format, int:
         put(tmp_path, {"pred.json": entries((name(3), "a"), (name(0), "b"))})
         captions, groups, notes = pair_files(tmp_path / "pred.json", root)
-        assert (captions, groups) == (["a", "b"], [DATA[3].captions, DATA[0].captions])
+        assert ([*captions.values()], groups) == (["a", "b"], [DATA[3].captions, DATA[0].captions])
         assert "2 of the 10" in notes[-1]
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from carnet.analysis.cards import PHOTO_BYTES, card
 from carnet.analysis.finished import FinishedRun
 from carnet.analysis.plots import learning_curves
 from carnet.analysis.replay import replayed
+from carnet.analysis.shareable import picture_names
 from carnet.data.batches import plain_batch
 from carnet.data.corpus import load_corpus
 from carnet.inference.caption import Caption
@@ -158,6 +160,82 @@ def test_attention_follows_the_pointer(regions, page, shapes, tmp_path):
     assert canvas.is_hidden()
 
 
+def many(shapes, tmp_path):
+    path, [image, *_] = shapes
+    images = [image | {"cider": n, "pieces": ["a ", f"word{n % 50}", ""]} for n in range(100)]
+    return with_images(path, images, tmp_path / "r.html")
+
+
+def test_the_list_keeps_to_the_controls_and_the_page_stays_put(page, shapes, tmp_path):
+    page.goto(many(shapes, tmp_path))
+    top = "gallery.getBoundingClientRect().top"
+    page.evaluate("gallery.scrollIntoView(); scrollBy(0, 900)")
+    page.select_option("#order", "highest")
+    assert abs(page.evaluate(top)) < 1 and page.inner_text(".cider") == "CIDEr 99.0"
+
+    page.evaluate("scrollBy(0, -50)")
+    before = page.evaluate(top)
+    for letter, count in zip("word4x", [100, 100, 100, 100, 2, 0], strict=True):
+        page.press("#words", letter)
+        assert page.inner_text("#count").startswith(f"{count} of")
+        assert page.evaluate(top) == before
+    page.press("#words", "Backspace")
+
+    (tmp_path / "other.html").touch()
+    page.goto((tmp_path / "other.html").as_uri())
+    page.go_back()
+    assert (page.input_value("#words"), page.input_value("#order")) == ("word4", "highest")
+    assert page.locator(".cider").all_inner_texts() == ["CIDEr 54.0", "CIDEr 4.0"]
+
+
+def test_on_a_phone_in_the_dark(page, shapes):
+    size = {"width": 390, "height": 800}
+    phone = page.context.browser.new_page(viewport=size, has_touch=True, color_scheme="dark")
+    phone.goto(shapes[0].as_uri())
+    assert phone.evaluate("document.documentElement.scrollWidth") == size["width"]
+    assert all(each.bounding_box()["height"] > 200 for each in phone.locator("figure svg").all())
+
+    def lightness(selector, part):
+        colour = phone.eval_on_selector(selector, f"each => getComputedStyle(each).{part}")
+        return np.mean(list(map(int, re.findall(r"\d+", colour))))
+
+    assert max(lightness(each, "backgroundColor") for each in ("body", "figure", "article")) < 60
+    assert min(lightness(".caption", "color"), lightness("figure text", "fill")) > 150
+
+    for _ in range(3):
+        phone.tap(".word")
+        assert phone.locator("canvas").first.is_visible()
+    phone.tap(".references")
+    assert phone.locator("canvas").first.is_hidden()
+    phone.close()
+
+
+def test_two_systems_side_by_side(page, trained_run, shapes, tmp_path):
+    rows = read(trained_run / "predictions_val.json")
+    references = read(trained_run / "splits.json")["references"]["val"]
+    rows[2]["caption"] = references[str(rows[2]["image_id"])][0]
+    rows[3]["caption"] += " zebra"
+    (tmp_path / "theirs.json").write_text(json.dumps(rows))
+    report(f"[{trained_run},{tmp_path}/theirs.json]", tmp_path / "r.html", "metrics=[chair]")
+    page.goto((tmp_path / "r.html").as_uri())
+    assert page.locator("h1").all_inner_texts() == [f"A{trained_run.name}", "Btheirs.json"]
+    assert page.locator(".name").all_inner_texts()[:2] == [row["file_name"] for row in rows[2:]]
+    ours, theirs = (page.locator(".caption").nth(number) for number in range(2))
+    assert theirs.inner_text() == rows[2]["caption"] != ours.inner_text()
+    assert ours.bounding_box()["y"] == theirs.bounding_box()["y"]
+    page.select_option("#order", "worst ref_chair_s")
+    assert page.inner_text(".name") == rows[3]["file_name"]
+    assert "RefCHAIRs 100.0" in page.locator(".tags").nth(1).inner_text()
+
+    for image in report(f"[{trained_run},{trained_run}]", tmp_path / "r.html"):
+        assert image["other"]["maps"] == image["maps"]
+
+
+def test_namesakes_are_told_apart():
+    paths = list(map(Path, ["/data/a/14.jpg", "/data/b/14.jpg", "/data/b/15.jpg"]))
+    assert list(picture_names(paths[1:], paths).values()) == ["b/14.jpg", "15.jpg"]
+
+
 def test_a_picture_keeps_to_its_budget(tmp_path):
     grain = np.random.default_rng(0).normal(128, 40, (500, 500)).clip(0, 255).astype(np.uint8)
     Image.fromarray(grain).save(tmp_path / "grain.png")
@@ -171,6 +249,7 @@ def test_a_picture_keeps_to_its_budget(tmp_path):
     ("override", "file", "content", "message"),
     [
         ("split=train", None, None, "Choose from: val, test"),
+        ("run=[a,b,c]", None, None, "two side by side"),
         ("max_images=0", None, None, "max_images=0"),
         ("output=.", None, None, "is a folder"),
         ("split=val", "config.yaml", None, "not a run folder"),
@@ -219,5 +298,6 @@ def test_curves_show_the_validation_loss_at_fractions_of_an_epoch(trained_run, t
     drawn = []
     for header, rows in ((",loss", "0.5,0.1,0,0,3\n1,0.2,0,0,2\n"), ("", "1,0.2,0,0\n")):
         run.validation_table.write_text(f"Epoch,Accuracy,bleu4,cider{header}\n{rows}")
-        drawn.append(b"<!-- Validation -->" in learning_curves(FinishedRun.read(run.folder, "val")))
+        curves = learning_curves([FinishedRun.read(run.folder, "val")], {})
+        drawn.append(">Validation<" in curves["Loss"])
     assert drawn == [True, False]

@@ -59,7 +59,9 @@ def test_a_run_writes_every_file(trained_run):
     assert (trained_run / "caption.png").exists() and (trained_run / "attention.png").exists()
 
     tags = EventAccumulator(str(trained_run)).Reload().Tags()
-    assert {"train/loss", "train/lr", "val/cider", "final/test_cider"} <= set(tags["scalars"])
+    assert {"train/loss", "train/lr", "val/cider", "with_best_ckpt/test_cider"} <= {
+        *tags["scalars"]
+    }
     assert tags["images"] == ["val/attention"]
     assert "val/captions/text_summary" in tags["tensors"]
 

@@ -1,22 +1,21 @@
 """The paired bootstrap over images (Koehn, 2004)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from carnet.metrics import ImageScores
+Statistic = Callable[[np.ndarray], float]  # a score, given how often each image counts
 
 
-def resampled(runs: Sequence[ImageScores], score: str, resamples: int, seed: int) -> np.ndarray:
+def resampled(runs: Sequence[Statistic], images: int, resamples: int, seed: int) -> np.ndarray:
     """[resamples] The runs' mean score on images that are drawn with replacement.
 
     One seed always draws the same images, which is what pairs two calls.
     """
-    images, random = len(runs[0].bleu_counts), np.random.default_rng(seed)
-    means = np.empty(resamples)
+    random, means = np.random.default_rng(seed), np.empty(resamples)
     for number in range(resamples):
         weights = np.bincount(random.integers(images, size=images), minlength=images)
-        means[number] = sum(run.corpus(weights)[score] for run in runs) / len(runs)
+        means[number] = sum(run(weights) for run in runs) / len(runs)
     return means
 
 

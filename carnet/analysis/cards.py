@@ -20,19 +20,25 @@ QUALITIES = (65, 45, 25, 5)  # tried in turn, until a picture fits
 
 
 def card(path: Path, text: str, caption: Caption | None) -> dict[str, Any]:
-    """`pieces` is the text; each piece at an odd place is a word that has a map."""
     if not picture_exists(path):  # a run on outside features needs no pictures
-        return {"pieces": [text]}
+        return caption_part(text, None, None)
     photo = fitted(path, PHOTO_PIXELS, PHOTO_PIXELS)
-    content = {"pieces": [text], "photo": _compressed(photo), "size": photo.size}
-    if caption is None or caption.attention is None or not caption.has_regions:
-        return content
+    picture = {"photo": _compressed(photo), "size": photo.size}
+    return picture | caption_part(text, caption, photo.size)
+
+
+def caption_part(
+    text: str, caption: Caption | None, size: tuple[int, int] | None
+) -> dict[str, Any]:
+    """`pieces` is the text; each piece at an odd place is a word that has a map."""
+    if size is None or caption is None or caption.attention is None or not caption.has_regions:
+        return {"pieces": [text]}
     pieces, found = _split_at_words(text, caption.words)
     weights = np.nan_to_num(caption.attention[found])
     strengths = weights / weights.max(1, keepdims=True).clip(min=1e-30)
-    content |= {"pieces": pieces, "maps": [as_base64(row) for row in _as_bytes(strengths)]}
+    content = {"pieces": pieces, "maps": [as_base64(row) for row in _as_bytes(strengths)]}
     if caption.boxes is None:
-        return content | {"window": window(photo.size, caption.preprocessing)}
+        return content | {"window": window(size, caption.preprocessing)}
     return content | {"boxes": as_base64(_as_bytes(caption.boxes))}
 
 

@@ -1,50 +1,49 @@
-"""Runs grouped by their settings, and how each group differs from a baseline."""
+"""Systems grouped by their settings, and how each group differs from a baseline."""
 
 import statistics
-import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from carnet.analysis.bootstrap import interval, resampled
 from carnet.analysis.differences import ABSENT, Settings, as_typed, differing_settings
-from carnet.analysis.finished import FinishedRun
+from carnet.analysis.systems import Split, System, shared_scores
 from carnet.errors import require, require_choice
 from carnet.metrics import SCORE_KEYS
-from carnet.metrics.headings import HEADINGS
-from carnet.settings.base import Plain, flatten
-from carnet.settings.data import DataPaths
+from carnet.metrics.headings import Score
+from carnet.settings.base import Plain
 from carnet.settings.training import TrainSettings
 
-_REASONS = {
-    "fingerprint": "Their splits hold different images or captions.",
-    "tokenizer": "Their scores count different tokens.",
-    "references": "They were scored against different references.",
-    "search": "To compare the searches as well, add vary_search=true.",
-}
+SYSTEM = "system"  # the column of names, where there are files or the user has given some
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Runs that differ in nothing but their seed."""
+    """Runs that differ in nothing but their seed, or one file."""
 
     settings: Settings
-    runs: list[FinishedRun]
+    systems: list[System]
 
     @property
     def label(self) -> str:
-        return ",".join(f"{key}={as_typed(value)}" for key, value in self.settings.items())
+        given = {key: value for key, value in self.settings.items() if value != ABSENT}
+        return ",".join(f"{key}={as_typed(value)}" for key, value in given.items())
+
+    @property
+    def is_file(self) -> bool:
+        return self.systems[0].run is None
 
     def values(self, score: str) -> list[float]:
-        return [run.scores[score] for run in self.runs]
+        return [system.scores[score] for system in self.systems]
 
     def mean(self, score: str) -> float:
         return statistics.fmean(self.values(score))
 
     def spread(self, score: str) -> float | None:
         """The sample standard deviation."""
-        return statistics.stdev(self.values(score)) if len(self.runs) > 1 else None
+        return statistics.stdev(self.values(score)) if len(self.systems) > 1 else None
 
 
 class Difference(NamedTuple):
@@ -55,96 +54,97 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
+    split: str
     groups: list[Group]
     differences: dict[Group, Difference]  # from the baseline, which has no entry
-    score: str
+    scores: dict[str, Score]  # those that every system has
+    chosen: list[str] | None  # the scores to show, if the user has said
+    score: str  # of the differences
     confidence: float
 
     @property
     def keys(self) -> list[str]:
         return list(self.groups[0].settings)
 
-    @property
-    def scores(self) -> list[str]:
-        """Those that every run has."""
-        runs = [run for group in self.groups for run in group.runs]
-        return [key for key in HEADINGS if all(key in run.scores for run in runs)]
-
 
 def compare(
-    runs: Sequence[FinishedRun],
-    baseline: str | None,
+    split: Split,
+    groups: list[Group],
+    baseline: Group,
     score: str,
+    columns: list[str] | None,
     confidence: float,
     resamples: int,
     seed: int,
-    moved: DataPaths,
-    defaults: Callable[[TrainSettings], Plain],
 ) -> Comparison:
-    """`moved` has the data's new paths, and `defaults` gives what a run's choices imply."""
-    require_choice("score", score, SCORE_KEYS)
-    require(score in runs[0].scores, f"These runs have no {score}: one image is too few for it.")
-    groups = _group_by_settings(runs, [defaults(run.settings) for run in runs])
-    base = _find_baseline(groups, baseline)
+    systems = [system for group in groups for system in group.systems]
+    scores, ids = shared_scores(systems), split.ids
+    require(score != "cider" or score in scores, "There is no cider: one image is too few for it.")
+    require_choice("score", score, [key for key in scores if _can_resample(key, systems)])
+    for key in columns or ():
+        require_choice("columns", key, scores)
+
     differences = {}
     if len(groups) > 1:
-        source = next((run for run in runs if run.stored_references), runs[0])
-        if source.stored_references and any(moved.plain().values()):
-            print(f"The data is not read: {source.folder} stores the references.", file=sys.stderr)
-        references = source.references(moved)
         samples = {
             group: resampled(
-                [run.rescored(references).scores for run in group.runs], score, resamples, seed
+                [each.statistic(score, ids) for each in group.systems], len(ids), resamples, seed
             )
             for group in groups
         }
         for group in groups:
-            if group is not base:
-                limits = interval(samples[group] - samples[base], confidence)
-                differences[group] = Difference(group.mean(score) - base.mean(score), *limits)
-    return Comparison(groups, differences, score, confidence)
+            if group is not baseline:
+                limits = interval(samples[group] - samples[baseline], confidence)
+                differences[group] = Difference(group.mean(score) - baseline.mean(score), *limits)
+    return Comparison(split.name, groups, differences, scores, columns, score, confidence)
 
 
-def require_comparable(runs: Sequence[FinishedRun], vary_search: bool) -> None:
-    require(len(runs) > 1, "A comparison needs at least two runs.")
-    first = runs[0]
-    for other in runs[1:]:
-        for part in first.protocol:
-            ours, theirs = (dict(flatten({part: run.protocol[part]})) for run in (first, other))
-            changes = [
-                f"{k} is {v} and {theirs.get(k)}" for k, v in ours.items() if v != theirs.get(k)
-            ]
-            require(
-                not changes or (part == "search" and vary_search),
-                f"{first.folder} and {other.folder} cannot be compared: {'; '.join(changes)}. "
-                f"{_REASONS[part]}",
-            )
-        known = [run.stored_references.keys() for run in (first, other)]
-        require(
-            not all(known) or known[0] == known[1],
-            f"{first.folder} and {other.folder} cannot be compared: they lost different images.",
-        )
-
-
-def _group_by_settings(runs: Sequence[FinishedRun], defaults: Sequence[Plain]) -> list[Group]:
-    groups: dict[tuple[Any, ...], Group] = {}
-    rows = differing_settings([run.settings for run in runs], defaults)
+def group_systems(
+    systems: Sequence[System],
+    defaults: Callable[[TrainSettings], Plain],
+    names: Sequence[str] | None,
+) -> list[Group]:
+    """`defaults` gives what a run's choices imply, and `names` has one for each group."""
+    runs = [each.run for each in systems if each.run]
+    settings = [run.settings for run in runs]
+    rows = dict(zip(runs, differing_settings(settings, [*map(defaults, settings)]), strict=True))
     if len({run.precision for run in runs} - {None}) > 1:  # the hardware chooses it
-        for run, row in zip(runs, rows, strict=True):
+        for run, row in rows.items():
             row["precision"] = run.precision or ABSENT
-    for run, settings in zip(runs, rows, strict=True):
-        groups.setdefault(tuple(settings.values()), Group(settings, [])).runs.append(run)
-    return list(groups.values())
+    blank = dict.fromkeys(next(iter(rows.values()), {}), ABSENT)
+    stems = Counter(each.path.stem if not each.run else "carnet" for each in systems)
+
+    groups: dict[tuple[Any, ...], Group] = {}
+    for system in systems:
+        if system.run:
+            row = ({SYSTEM: "carnet"} if len(runs) < len(systems) else {}) | rows[system.run]
+        else:
+            path = system.path
+            row = {SYSTEM: path.stem if stems[path.stem] == 1 else path.as_posix()} | blank
+        groups.setdefault(tuple(row.values()), Group(row, [])).systems.append(system)
+    if names is None:
+        return list(groups.values())
+    require(
+        len(set(names)) == len(names) == len(groups),
+        f"names= needs {len(groups)} different names, one for each of these rows: "
+        + "  ".join(group.label or "the runs" for group in groups.values()),
+    )
+    return [
+        replace(group, settings={SYSTEM: ""} | group.settings | {SYSTEM: name})
+        for group, name in zip(groups.values(), names, strict=True)
+    ]
 
 
-def _find_baseline(groups: Sequence[Group], name: str | None) -> Group:
-    """By one of its run folders, or by settings as in `decoder=vH,hidden_dim=512`."""
+def find_baseline(groups: Sequence[Group], name: str | None) -> Group:
+    """By a folder or a file, or by settings as in `decoder=vH,hidden_dim=512`."""
     if name is None:
         return groups[0]
 
     def is_named(group: Group) -> bool:
-        has_folder = any(run.folder.resolve() == Path(name).resolve() for run in group.runs)
-        return has_folder or {*name.split(",")} <= {*group.label.split(",")}
+        has_path = any(each.path.resolve() == Path(name).resolve() for each in group.systems)
+        pairs = ",".join(f"{key}={as_typed(value)}" for key, value in group.settings.items())
+        is_called = group.settings.get(SYSTEM) == name
+        return has_path or is_called or {*name.split(",")} <= {*pairs.split(",")}
 
     named = list(filter(is_named, groups))
     require(
@@ -153,3 +153,8 @@ def _find_baseline(groups: Sequence[Group], name: str | None) -> Group:
         + "  ".join(f"baseline={group.label}" for group in groups),
     )
     return named[0]
+
+
+def _can_resample(key: str, systems: Sequence[System]) -> bool:
+    measurements = [each.measurements.get(key) for each in systems]
+    return key in SCORE_KEYS or all(each and each.images for each in measurements)

@@ -1,6 +1,7 @@
 """The settings that tell runs apart."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from carnet.settings.base import Plain, flatten
@@ -14,6 +15,7 @@ CHOICES = (*MODEL_GROUPS, "objective", "optimizer")  # groups that get a column 
 # These keys, and those below them, cannot change a score.
 _IGNORED = {
     *("seed", "resume", "trust", "checkpoint_minutes", "score_test", "meteor", "logger"),
+    "metrics",
     *("data.workers", "callbacks.lr_monitor", "trainer.profiler", "trainer.log_every_n_steps"),
     *("trainer.enable_progress_bar", "trainer.enable_model_summary", "trainer.default_root_dir"),
 }
@@ -23,6 +25,7 @@ _IGNORED_DATA = (
     "max_bad_fraction",
 )
 _NAMES = ("_target_", "weights", "name")  # of a group's choice, the most telling first
+_STOCK_MODULE = re.compile(r"^(pytorch_lightning\.callbacks|torchvision\.transforms)\.")
 
 
 def differing_settings(
@@ -37,6 +40,8 @@ def differing_settings(
     def is_shown(key: str) -> bool:
         pairs = zip(runs, implied, strict=True)
         is_implied = all(run[key] == own.get(key) for run, own in pairs if key in run)
+        if (entry := _entry_of(key)) not in (None, key):  # its class's column may say it all
+            is_implied = len({run.get(key) for run in runs if entry in run}) == 1
         return len({run.get(key) for run in runs}) > 1 and not is_implied
 
     shown = list(filter(is_shown, dict.fromkeys(key for run in runs for key in run)))
@@ -50,9 +55,14 @@ def choice_of(group: Plain) -> Any:
     return next(filter(None, map(group.get, _NAMES)), ABSENT)
 
 
-def is_decided_by(values: Sequence[Any], causes: Sequence[Any]) -> bool:
-    """Whether equal causes always go with equal values."""
-    return len(set(zip(causes, values, strict=True))) == len(set(causes))
+def deciding_keys(rows: Sequence[Settings], keys: Iterable[str]) -> list[str]:
+    """Those of the keys that tell rows apart which the keys before them do not."""
+    chosen: list[str] = []
+    for key in keys:
+        before, after = ({tuple(map(x.get, k)) for x in rows} for k in (chosen, [*chosen, key]))
+        if len(after) > len(before):
+            chosen.append(key)
+    return chosen
 
 
 def as_typed(value: Any) -> str:
@@ -72,8 +82,16 @@ def _settings(run: TrainSettings) -> Settings:
             if inner == ["name"] or (inner[0] in _NAMES and value == settings[group]):
                 continue
         if ignored.isdisjoint({group, ".".join([group, *inner[:1]])}):
+            if key == f"{_entry_of(key)}._target_":
+                key, value = key.removesuffix("._target_"), _STOCK_MODULE.sub("", value)
             settings[key] = value
     return settings
+
+
+def _entry_of(key: str) -> str | None:
+    """The callback or transform that a key belongs to, such as `callbacks.early_stopping`."""
+    found = re.match(r"(callbacks|augment\.transforms)\.[^.]+", key)
+    return found[0] if found else None
 
 
 def _flat(config: Plain) -> Settings:

@@ -29,7 +29,7 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 # Hydra composes its plugins' settings before ours, so `conf/` cannot hold these.
 PLUGIN_DEFAULTS = {
     "hydra/launcher=submitit_slurm": "hydra.launcher.max_num_timeout=100",  # requeue this often
-    "hydra/sweeper=optuna": "hydra.sweeper.direction='${direction:${monitor}}'",
+    "hydra/sweeper=optuna": "hydra.sweeper.direction='${direction:${monitor},${metrics}}'",
 }
 
 
@@ -88,6 +88,13 @@ def sweep_folder() -> Path | None:
     )
 
 
+def job_file(name: str | None) -> str | None:
+    """In a sweep, job 3 writes scores_3.json for scores.json, so that none replaces another's."""
+    if name is None or sweep_folder() is None or not (path := Path(name)).name:
+        return name
+    return str(path.with_stem(f"{path.stem}_{HydraConfig.get().job.num}"))
+
+
 def command_line() -> str:
     """A command that runs this job alone, also where it is one of a sweep's."""
     hydra_config = HydraConfig.get()
@@ -131,10 +138,18 @@ def _register_resolvers() -> None:
         "vector_width": _vector_width,
         "is_one_of": lambda value, *choices: value in choices,
         "if": lambda condition, then, otherwise: then if condition else otherwise,
-        "direction": lambda monitor: "minimize" if monitor == "val/loss" else "maximize",
+        "direction": _direction,
     }
     for name, resolver in resolvers.items():
         OmegaConf.register_new_resolver(name, resolver, replace=True)
+
+
+def _direction(monitor: str, metrics: DictConfig) -> str:
+    from carnet.metrics.plugins import monitor_mode
+    from carnet.settings.component import Component
+
+    named = {k: Component.parse(own, f"metrics.{k}") for k, own in plain(metrics).items() if own}
+    return f"{monitor_mode(monitor, named)}imize"
 
 
 def _vector_width(path: str | None, default: int) -> int:

@@ -9,18 +9,21 @@ from hydra.core.override_parser.types import Quote, QuotedString
 PATH_KEYS = {
     *("ckpt", "image", "output", "predictions", "references", "resume", "init_from"),
     *("word_vectors", "run", "runs", "baseline", "save_predictions", "encoder.root"),
-    *("data.root", "data.captions", "data.images", "image_folder", "plot"),
+    *("data.root", "data.captions", "data.images", "image_folder", "plot", "images"),
+    *("metrics.chair.annotations", "metrics.chair.synonyms"),
 }
 TEXT_KEYS = {
     "decoder.prompt",
-    "clear",
+    *("clear", "names", "metrics.clip.prompt", "metrics.siglip.prompt"),
+    *("metrics.clip.weights", "metrics.siglip.weights"),
     *("search.prefix", "search.ban", "search.require"),
     *("encoder.weights", "decoder.weights"),  # a name or a folder
     *(f"data.{name}_column" for name in ("image", "caption", "id", "split", "group")),
 }
 FOLDER_KEYS = {"hydra.run.dir", "hydra.sweep.dir"}  # in which `${...}` keeps its meaning
 LIST_KEYS = {
-    *("ckpt", "image", "runs", "data.root", "data.captions", "data.images"),
+    *("ckpt", "image", "run", "runs", "names", "data.root", "data.captions", "data.images"),
+    "metrics.chair.annotations",
     *("search.ban", "search.require"),
 }
 

@@ -13,8 +13,8 @@ from carnet.cli.stored import require_resumable
 from carnet.errors import CarnetError, require
 from carnet.files import read_text
 from carnet.storage.runs import Run
+from carnet.storage.swept import SWEEP_FILE
 
-SWEEP_FILE = "multirun.yaml"  # Hydra writes it
 CONTINUING = "CARNET_CONTINUE_SWEEP"  # in a job's environment: its folder may already hold it
 
 

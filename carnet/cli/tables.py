@@ -2,17 +2,22 @@
 
 from collections.abc import Mapping
 
-from carnet.metrics.headings import HEADINGS
+from carnet.metrics.headings import SCORES, Score
 
 
-def score_table(rows: Mapping[str, Mapping[str, float]]) -> str:
-    """Scores x100."""
+def score_table(rows: Mapping[str, Mapping[str, float]], added: Mapping[str, Score]) -> str:
+    """`added` has the scores of plug-ins."""
     rows = {name: scores for name, scores in rows.items() if scores}
-    keys = [key for key in HEADINGS if any(key in scores for scores in rows.values())]
-    lines = [" " * 6 + "".join(f"{HEADINGS[key]:>9}" for key in keys)]
-    for name, scores in rows.items():
-        cells = (f"{100 * scores[key]:.1f}" if key in scores else "-" for key in keys)
-        lines.append(f"{name:<6}" + "".join(f"{cell:>9}" for cell in cells))
-    if any("cider" not in scores for scores in rows.values()):
+    columns = {
+        key: score
+        for key, score in {**SCORES, **added}.items()
+        if any(key in scores for scores in rows.values())
+    }
+    widths = [max(9, len(score.label) + 2) for score in columns.values()]
+    table = {" ": [score.label for score in columns.values()]}
+    for name, own in rows.items():
+        table[name] = [x.shown(own[key]) if key in own else "-" for key, x in columns.items()]
+    lines = [f"{name:<6}" + "".join(map(str.rjust, own, widths)) for name, own in table.items()]
+    if any("bleu4" in scores and "cider" not in scores for scores in rows.values()):
         lines.append("CIDEr needs a corpus: it weighs words by how rare they are among images.")
     return "\n".join(lines)

@@ -19,6 +19,8 @@ from carnet.cli.sweeps import CONTINUING
 from carnet.cli.tables import score_table
 from carnet.errors import Stopped, require, stop_on_signals
 from carnet.files import read_json
+from carnet.metrics.headings import described_scores
+from carnet.metrics.plugins import monitor_mode
 from carnet.settings.base import Plain
 from carnet.settings.model import has_outside_features
 from carnet.settings.training import TrainSettings
@@ -80,6 +82,7 @@ def _settings(config: Plain, this: Run, is_new: bool) -> TrainSettings:
     )
     if not trust:
         require_no_foreign_code(settings.foreign_training_code(), this.folder.parent)
+    monitor_mode(settings.monitor, settings.metrics)  # which refuses an unknown score
     return settings
 
 
@@ -92,7 +95,8 @@ def _announce(settings: TrainSettings, this: Run, is_new: bool) -> None:
 def _conclude(settings: TrainSettings, this: Run) -> float:
     results = read_json(this.metrics_file)
     print(f"\nBest checkpoint: epoch {results['best_epoch']}, by {settings.monitor}")
-    print(score_table({split: results[split] for split in ("val", "test")}))
+    splits = {split: results[split] for split in ("val", "test")}
+    print(score_table(splits, described_scores(results["protocol"])))
     if not has_outside_features(settings.encoder):
         command = _command("predict", settings, ckpt=this.folder, image=Path(results["example"]))
         print(f"\nTo caption a photo:\n  {command}", flush=True)

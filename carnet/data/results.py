@@ -27,12 +27,11 @@ _ENTRY = '{"image_id": 42, "caption": "A dog runs."}'
 _SWAPPED = "Are the predictions and the references swapped?"
 
 
-def pair_files(predictions: Path, references: Path) -> tuple[list[str], list[list[str]], list[str]]:
-    """The predicted captions, each one's references, and what the user should be told."""
-    predicted, notes = read_predictions(predictions), list[str]()
-    if remark := find_markers(list(predicted.values())):
-        notes.append(f"{predictions}: {remark}")
-        predicted = {image_id: strip_markers(text) for image_id, text in predicted.items()}
+def pair_files(
+    predictions: Path, references: Path
+) -> tuple[dict[ImageId, str], list[list[str]], list[str]]:
+    """The predicted captions by id, each one's references, and what the user should be told."""
+    predicted, notes = without_markers(read_predictions(predictions), predictions)
     known, remarks = _read_coco(references) or ({}, [])
     total = sum(map(bool, known.values()))
     if not set(map(str, known)).issuperset(map(str, predicted)):
@@ -47,11 +46,20 @@ def pair_files(predictions: Path, references: Path) -> tuple[list[str], list[lis
     _, captions, groups = pair(scored, known, (predictions, references))
     if len(captions) < total:
         notes.append(f"Scoring {len(captions):,} of the {total:,} images that have references.")
-    return captions, groups, notes
+    return scored, groups, notes
 
 
-def read_predictions(path: Path) -> dict[ImageId, str]:
-    """One caption an image, in the file's order."""
+def without_markers(
+    predicted: dict[ImageId, str], path: Path
+) -> tuple[dict[ImageId, str], list[str]]:
+    """Less any <start> and <end> around every caption, and a note if there were."""
+    if not (remark := find_markers(list(predicted.values()))):
+        return predicted, []
+    return {image: strip_markers(text) for image, text in predicted.items()}, [f"{path}: {remark}"]
+
+
+def read_entries(path: Path) -> list[Any]:
+    """A predictions file's rows, not yet checked."""
     content = _read(path)
     if isinstance(content, dict):
         require(
@@ -61,6 +69,12 @@ def read_predictions(path: Path) -> dict[ImageId, str]:
         is_entry = "caption" in content  # JSON Lines with one line
         content = [content] if is_entry else [_as_entry(*item) for item in content.items()]
     require(isinstance(content, list), f"{path} must hold a list of entries like {_ENTRY}.")
+    return list(content)
+
+
+def read_predictions(path: Path, entries: list[Any] | None = None) -> dict[ImageId, str]:
+    """One caption an image, in the file's order. `entries` spares reading it again."""
+    content = read_entries(path) if entries is None else entries
     predictions: dict[ImageId, str] = {}
     first_entries: dict[str, int] = {}
     for number, image_id, captions in _entries(content, path, "entry"):

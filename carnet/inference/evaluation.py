@@ -18,11 +18,12 @@ from carnet.data.corpus import Corpus
 from carnet.data.demo import object_word_accuracy
 from carnet.data.features.region_files import RegionFiles, open_outside_features
 from carnet.data.features.sources import ImageSources, LostImage, OutsideSource, Source
-from carnet.data.picture_files import file_holding, picture_exists
+from carnet.data.picture_files import picture_exists
 from carnet.data.records import Record
 from carnet.errors import require
 from carnet.inference.caption import Caption
 from carnet.inference.captioner import Captioner
+from carnet.inference.measuring import Captions
 from carnet.metrics.scoring import Scorer
 from carnet.search.generation import Generator
 from carnet.settings.data import DataSettings
@@ -65,38 +66,38 @@ class Evaluation:
         return self.corpus.fingerprint[split] == self.captioner.checkpoints[0].fingerprint[split]
 
     def leave_out_deleted(self) -> None:
-        records = (record for split in self.corpus.splits.values() for record in split)
         if not self.outside:
-            gone = [each for each in records if not file_holding(each.path).exists()]
-            self.corpus = self.corpus.without(gone)
+            self.corpus = self.corpus.without_deleted()
 
-    def captions(self, split: str) -> list[str]:
-        """One for each of the split's images. Any that can no longer be read leaves the corpus."""
+    def captions(self, split: str) -> list[list[str]]:
+        """Each image's `n_best`. An image that can no longer be read leaves the corpus."""
         records = self.corpus.splits[split]
         require(records, f"The {split} split has no images.")
         sources = self.sources(records)
         generator = self.captioner.generator(**self.search)
-        captions: dict[Record, str] = {}
+        captions: dict[Record, list[str]] = {}
         with tqdm(total=len(records), desc=f"Captioning {split}", delay=2, leave=False) as bar:
             for indices in split_into_batches(np.arange(len(records)), SEARCH_BATCH):
                 batch, images = readable([records[index] for index in indices], sources)
-                found = self.captioner.generate(generator, images) if batch else []
-                texts = [self.captioner.text(each.tokens) for each in found]
+                found = self.captioner.n_best(generator, images) if batch else []
+                texts = [[self.captioner.text(each.tokens) for each in own] for own in found]
                 captions.update(zip(batch, texts, strict=True))
                 bar.update(len(indices))
         self.corpus = self.corpus.without([each for each in records if each not in captions])
         return list(captions.values())
 
-    def predictions(self, split: str, captions: Sequence[str]) -> list[dict[str, Any]]:
+    def predictions(self, split: str, captions: Captions) -> list[dict[str, Any]]:
         """In COCO's results format."""
+        has_several = self.captioner.settings.updated(self.search).n_best > 1
         return [
             {"image_id": record.image_id, "caption": caption, "file_name": record.path.name}
-            for record, caption in zip(self.corpus.splits[split], captions, strict=True)
+            | ({"alternatives": [{"caption": text} for text in others]} if has_several else {})
+            for record, (caption, *others) in zip(self.corpus.splits[split], captions, strict=True)
         ]
 
-    def scores(self, split: str, captions: Sequence[str], with_meteor: bool) -> dict[str, float]:
+    def scores(self, split: str, n_best: Captions, with_meteor: bool) -> dict[str, float]:
         """The scores, what the captions are like, and how they score on the wrong images."""
-        records = self.corpus.splits[split]
+        records, captions = self.corpus.splits[split], [best for best, *_ in n_best]
         scores = self.scorer(records).summary(captions, with_meteor)
         if self.corpus.name == "demo":
             scores["object_words"] = object_word_accuracy(captions, records)

@@ -9,12 +9,18 @@ from carnet.errors import require
 from carnet.files import read_json, write_json
 from carnet.inference.captioner import Captioner
 from carnet.inference.evaluation import Evaluation, collapse_warning, examples, readable
+from carnet.inference.measuring import Metrics, described, values
 from carnet.settings.training import TrainSettings
 from carnet.storage.runs import Run
 
 
 def write_results(
-    settings: TrainSettings, run: Run, corpus: Corpus, outside: RegionFiles | None, device: str
+    settings: TrainSettings,
+    run: Run,
+    corpus: Corpus,
+    outside: RegionFiles | None,
+    metrics: Metrics,
+    device: str,
 ) -> dict[str, Any]:
     """Writes `metrics.json` last. A finished run keeps its scores, and gains those it lacks."""
     results = read_json(run.metrics_file) if run.metrics_file.exists() else {"val": {}, "test": {}}
@@ -26,12 +32,17 @@ def write_results(
     captioner = Captioner.load(run.best, device, trust=True)
     evaluation = Evaluation(captioner, corpus, outside)
     evaluation.leave_out_deleted()
+    descriptions = {}
     for split in lacking:
         captions = evaluation.captions(split) if evaluation.corpus.splits[split] else []
         require(captions or split == "test", "The val images are gone. Put them back, and resume.")
         if captions:
             write_json(run.predictions_file(split), evaluation.predictions(split, captions))
             results[split] = evaluation.scores(split, captions, settings.meteor)
+            if measured := metrics(evaluation.corpus.splits[split], captions):
+                write_json(run.image_scores_file(split), {k: x.images for k, x in measured.items()})
+                results[split] |= values(measured)
+                descriptions = described(measured)
     corpus = evaluation.corpus
     warnings = corpus.leak_warning(), corpus.missing_warning(), collapse_warning(results["val"])
     for warning in filter(None, warnings):
@@ -43,7 +54,7 @@ def write_results(
         [example] = examples(captioner, captioner.generator(), images, shown, outside)
         example.save_figures(run.folder)
 
-    protocol = evaluation.protocol()
+    protocol = evaluation.protocol() | descriptions
     for split in {*wanted} - {*lacking}:  # its scores are older, and so are its references
         protocol["references"][split] = results["protocol"]["references"][split]
     results["best_epoch"] = captioner.checkpoints[0].epoch

@@ -1,15 +1,7 @@
 """Caption scores. For English they equal coco-caption's.
 
-`scoring.Scorer` splits text into tokens, and every command scores through it. The other modules
-work on token lists. To add a score:
-
-1. Write it in a module here, as `rouge.py` does, from a candidate and its references.
-2. In `scores.py`, add it to `per_image` in `score_images`, and its key to `SCORE_KEYS`.
-3. Name its column in `headings.py`.
-
-It is then logged as `val/KEY`, and appears in results and tables. To choose checkpoints by it,
-add it to `Monitor` in `settings/training.py`.
-A measure that needs no references goes in `description.py` instead.
+`scoring.Scorer` splits text into tokens and gives the scores that are always reported, through
+modules that work on token lists. Further scores are plug-ins: see `plugins.py`.
 """
 
 from carnet.metrics.cider import DocumentFrequencies, mean_cider

@@ -8,11 +8,14 @@ import importlib.util
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, cycle, islice
 from pathlib import Path
+from typing import ClassVar
 
 from carnet.errors import CarnetError
+from carnet.metrics.headings import SCORES, Score
+from carnet.metrics.plugins import Metric, Result, Sample
 from carnet.metrics.scores import require_corpus
 
 # Many times what a working Java needs.
@@ -37,6 +40,20 @@ def meteor(
         ]
         options = ["-l", "en", "-norm", "-q", "-r", str(width)]
         return _run([java, "-Xmx2G", "-jar", str(jar), *files, *options], limit)
+
+
+class Meteor(Metric):
+    """As a plug-in, it can be monitored, and computed for a comparison."""
+
+    scores: ClassVar[Mapping[str, Score]] = {"meteor": SCORES["meteor"]}
+    needs = ("references", "english")
+
+    def __init__(self) -> None:
+        _find_jar(), _find_java()
+
+    def __call__(self, samples: Sequence[Sample]) -> dict[str, Result]:
+        references = [list(map(each.tokenize, each.references)) for each in samples]
+        return {"meteor": meteor([each.tokenize(each.caption) for each in samples], references)}
 
 
 def _find_jar() -> Path:

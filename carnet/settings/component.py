@@ -13,7 +13,7 @@ from carnet.errors import CarnetError, require, require_choice
 from carnet.settings.values import check_value
 
 # In these groups `name` chooses one of carnet's own. In the others it is one more argument.
-NAMED_GROUPS = ("data", "encoder", "head", "attention", "decoder", "objective")
+NAMED_GROUPS = ("data", "encoder", "head", "attention", "decoder", "objective", "metrics")
 # Stored settings may name these without the user's consent.
 _STOCK_CLASS = re.compile(
     r"(torch\.optim|pytorch_lightning\.(loggers|callbacks)|torchvision\.transforms(\.v2)?)\.[A-Z]\w*"
@@ -31,7 +31,7 @@ class Component:
     def parse(cls, values: Mapping[str, Any], group: str) -> Self:
         check_value(group, values, dict)
         arguments = dict(values)
-        name = arguments.pop("name", None) if group in NAMED_GROUPS else None
+        name = arguments.pop("name", None) if group.partition(".")[0] in NAMED_GROUPS else None
         target = arguments.pop("_target_", None)
         check_value(f"{group}.name", name, str | None)
         check_value(f"{group}._target_", target, str | None)

@@ -1,6 +1,7 @@
 """The four config groups that make a model."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from carnet.settings.base import Settings
@@ -9,7 +10,7 @@ from carnet.settings.component import Component
 MODEL_GROUPS = ("encoder", "head", "attention", "decoder")
 # A checkpoint chooses what is downloaded, so without consent it may name only these publishers.
 _KNOWN_WEIGHTS = re.compile(
-    r"((google|facebook|HuggingFaceTB|openai-community|distilbert)/)?\w[\w.-]*"
+    r"((google|facebook|HuggingFaceTB|openai-community|distilbert|timm)/)?\w[\w.-]*"
 )
 _LOCAL_FOLDER = re.compile(r"(local-dir:)?(/|[A-Za-z]:[/\\])\w")  # no code in it is run
 
@@ -24,11 +25,12 @@ class ModelSettings(Settings):
     def foreign_code(self) -> list[str]:
         """What building the model would load from outside carnet. It needs the user's consent."""
         targets = [getattr(self, group).target for group in MODEL_GROUPS]
-        weights = [str(each.get("weights")) for each in (self.encoder, self.decoder)]
-        unknown = (
-            x for x in weights if not (_KNOWN_WEIGHTS.fullmatch(x) or _LOCAL_FOLDER.match(x))
-        )
-        return [*filter(None, targets), *dict.fromkeys(unknown)]
+        return [*filter(None, targets), *unknown_weights([self.encoder, self.decoder])]
+
+
+def unknown_weights(components: Iterable[Component]) -> list[str]:
+    weights = dict.fromkeys(str(each.get("weights")) for each in components)
+    return [x for x in weights if not (_KNOWN_WEIGHTS.fullmatch(x) or _LOCAL_FOLDER.match(x))]
 
 
 @dataclass(frozen=True)

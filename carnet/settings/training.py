@@ -7,17 +7,15 @@ from carnet.errors import require
 from carnet.settings.base import Settings
 from carnet.settings.component import Component
 from carnet.settings.data import DataSettings
-from carnet.settings.model import ModelSettings, has_outside_features
+from carnet.settings.model import ModelSettings, has_outside_features, unknown_weights
 from carnet.settings.search import SearchSettings
 from carnet.settings.values import BelowOne, Count, NotNegative, Seed, Share, Weight, Width
 
-PATH_SETTINGS = ("data.root", "data.captions", "data.images", "encoder.root", "word_vectors")
+PATH_SETTINGS = (
+    *("data.root", "data.captions", "data.images", "encoder.root", "word_vectors"),
+    *("metrics.chair.annotations", "metrics.chair.synonyms"),
+)
 WIDTHS = ("hidden_dim", "embedding_dim", "encoder_dim", "attention_dim")  # leaders first
-
-Monitor = Literal[
-    "val/accuracy", "val/bleu1", "val/bleu2", "val/bleu3", "val/bleu4", "val/rouge_l", "val/cider",
-    "val/loss",
-]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -84,6 +82,7 @@ class TrainSettings(ModelSettings):
     trainer: TrainerSettings
     logger: dict[str, Component]
     callbacks: dict[str, Component]
+    metrics: dict[str, Component]  # scores besides those that are always computed
 
     # The model's groups take their widths from these.
     hidden_dim: Width
@@ -96,7 +95,7 @@ class TrainSettings(ModelSettings):
     sentence_case: bool  # train on captions that begin with a capital and end with a stop
     captions_per_image: Count | None  # drawn anew each epoch
     seed: Seed
-    monitor: Monitor  # chooses best.ckpt
+    monitor: str  # chooses best.ckpt
     patience: Count | None  # in epochs
     word_vectors: str | None
     freeze_word_vectors: bool
@@ -110,10 +109,6 @@ class TrainSettings(ModelSettings):
     meteor: bool
 
     @property
-    def monitor_mode(self) -> Literal["min", "max"]:
-        return "min" if self.monitor == "val/loss" else "max"
-
-    @property
     def last_stage(self) -> int:
         """The epoch from which both the objective and what learns are final."""
         tuned_from = self.finetune.from_epoch if self.finetune.blocks else 1
@@ -121,9 +116,10 @@ class TrainSettings(ModelSettings):
 
     def foreign_training_code(self) -> list[str]:
         """As `foreign_code`, with what only training loads."""
-        groups = self.logger, self.callbacks, self.augment.transforms
+        groups = self.logger, self.callbacks, self.metrics, self.augment.transforms
         parts = [self.objective, self.optimizer.algorithm, *(x for g in groups for x in g.values())]
-        return self.foreign_code() + [name for part in parts for name in part.foreign_code()]
+        classes = [name for part in parts for name in part.foreign_code()]
+        return self.foreign_code() + classes + unknown_weights(self.metrics.values())
 
     def require_trainable(self) -> None:
         """Refuse combinations that cannot work, or in which a setting would do nothing."""

@@ -20,7 +20,7 @@ _HEAD = {"standardise": False, "dropout": 0.0}
 _NEUTRAL_VALUES: dict[str, dict[str, Plain]] = {
     "": {
         "": {
-            **{"logger": {"tensorboard": _TENSORBOARD}, "callbacks": {}},
+            **{"logger": {"tensorboard": _TENSORBOARD}, "callbacks": {}, "metrics": {}},
             **{"accelerate": True, "sentence_case": False},
         }
     },

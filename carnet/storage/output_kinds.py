@@ -77,12 +77,14 @@ def _is_plot(content: bytes) -> bool:
 _RESULT = ("image_id", "caption", "file_name")
 CAPTIONS = Kind("captions from predict", (".json", ".jsonl", ".csv", ".parquet"), None)
 PREDICTIONS = Kind(
-    "predictions from evaluate", (".json",), lambda content: _has_a_row_an_image(content, *_RESULT)
+    "predictions from evaluate",
+    (".json",),
+    lambda content: any(_has_a_row_an_image(content, *_RESULT, *x) for x in ([], ["alternatives"])),
 )
 SCORES = Kind(
     "scores from evaluate",
     (".json",),
-    lambda content: _has_keys(content, "accuracy", "bleu4", "distinct_captions"),
+    lambda content: _has_keys(content, "distinct_captions", "distinct_words", "repeated_trigrams"),
 )
 CHECK = Kind(
     "the result of a check",

@@ -60,9 +60,15 @@ class Run:
     def predictions_file(self, split: str) -> Path:
         return self.folder / f"predictions_{split}.json"
 
+    def image_scores_file(self, split: str) -> Path:
+        """Each image's part in the scores that `metrics=` added."""
+        return self.folder / f"image_scores_{split}.json"
+
     @property
     def results(self) -> list[Path]:
-        return [self.metrics_file, self.splits_file, *map(self.predictions_file, ("val", "test"))]
+        kinds = self.predictions_file, self.image_scores_file
+        of_splits = [file(split) for file in kinds for split in ("val", "test")]
+        return [self.metrics_file, self.splits_file, *of_splits]
 
     @property
     def files(self) -> list[Path]:

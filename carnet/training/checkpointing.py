@@ -12,6 +12,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint, Timer
 
 from carnet.errors import Stopped, stop_on_signals
+from carnet.metrics.plugins import monitor_mode
 from carnet.settings.training import TrainSettings
 from carnet.storage.runs import Run
 from carnet.training.tables import Tables
@@ -42,7 +43,7 @@ class Best(ModelCheckpoint):
             run.best.parent,
             run.best.stem,
             settings.monitor,
-            mode=settings.monitor_mode,
+            mode=monitor_mode(settings.monitor, settings.metrics),
             save_on_train_epoch_end=False,
             enable_version_counter=False,
         )
@@ -62,9 +63,8 @@ class Patience(EarlyStopping):
     state_key = "patience"
 
     def __init__(self, settings: TrainSettings) -> None:
-        super().__init__(
-            settings.monitor, mode=settings.monitor_mode, check_on_train_epoch_end=False
-        )
+        mode = monitor_mode(settings.monitor, settings.metrics)
+        super().__init__(settings.monitor, mode=mode, check_on_train_epoch_end=False)
         self.epochs, self.last_stage = settings.patience, settings.last_stage
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
@@ -134,12 +134,12 @@ class Last(Checkpoint):
         position.has_stopped = trainer.should_stop and may_stop and not is_at_limit
         self._save(trainer)
 
-    def _save(self, trainer: Trainer) -> None:
-        if not trainer.fast_dev_run:  # type: ignore[attr-defined]
+    def _save(self, trainer: Any) -> None:
+        if not trainer.fast_dev_run:
             self.tables.flush(trainer)
             trainer.save_checkpoint(self.run.last, weights_only=False)
             if trainer.is_global_zero:
-                self.tables.write(self.run)
+                self.tables.write(self.run, trainer.lightning_module.metrics.scores)
         self.saved_at = time.monotonic()
         if trainer.strategy.reduce_boolean_decision(self.signal_number > 0, all=False):
             raise Stopped(self.signal_number or signal.SIGTERM)

@@ -1,18 +1,16 @@
 """One process's part in a run, from its settings to its results."""
 
-from typing import Any
-
 import torch
 from pytorch_lightning import Trainer
-from pytorch_lightning.loggers import TensorBoardLogger, WandbLogger
 
+from carnet.data.corpus import Corpus
 from carnet.data.features.region_files import open_outside_features
 from carnet.data.features.sources import ImageSources
 from carnet.data.text_statistics import unknown_words_note
-from carnet.errors import require
+from carnet.errors import require, require_choice
+from carnet.inference.measuring import Metrics
 from carnet.inference.results import write_results
 from carnet.metrics import SCORE_KEYS
-from carnet.settings.base import flatten
 from carnet.settings.training import TrainSettings
 from carnet.storage.checkpoint import Checkpoint, find_checkpoint
 from carnet.storage.position import Position
@@ -21,6 +19,7 @@ from carnet.storage.seen import training_corpus
 from carnet.storage.starting import first_backbone, first_model
 from carnet.training.checkpoint_io import CarnetIO
 from carnet.training.data import CaptionData
+from carnet.training.logs import log_results, log_settings
 from carnet.training.module import CaptionModule
 from carnet.training.trainer import build_run_trainer, explaining_refusals
 
@@ -45,6 +44,8 @@ def fit(settings: TrainSettings, run: Run) -> None:
     model, start = first_model(settings, backbone, encoder, corpus, last, parent, say)
     io.module = module = CaptionModule(model, start)
     settings = start.settings  # which now name the commits that were downloaded
+    device = str(trainer.strategy.root_device)
+    module.metrics = _metrics(settings, corpus, model.tokenizer.scoring, device)
     sources = ImageSources(backbone, outside, corpus.digests, model.head.reads_regions)
     data = CaptionData(settings, corpus, model.tokenizer, sources)
     images = ", ".join(f"{len(records):,} {split}" for split, records in corpus.splits.items())
@@ -66,7 +67,7 @@ def fit(settings: TrainSettings, run: Run) -> None:
             not position.batch or position.ranks == trainer.world_size,
             f"This run stopped within an epoch on {position.ranks} devices. Use as many.",
         )
-        _log(trainer, settings, {})
+        log_settings(trainer, settings)
         with explaining_refusals():
             trainer.fit(module, datamodule=data, ckpt_path=run.last if last else None)
         if trainer.fast_dev_run:  # type: ignore[attr-defined]
@@ -76,9 +77,9 @@ def fit(settings: TrainSettings, run: Run) -> None:
         if trainer.checkpoint_callback.best_model_score is None:  # type: ignore[union-attr]
             trainer.save_checkpoint(run.best, weights_only=False)  # nothing was validated
     if trainer.is_global_zero:
-        results = write_results(settings, run, corpus, outside, str(trainer.strategy.root_device))
+        results = write_results(settings, run, corpus, outside, module.metrics, device)
         if results:
-            _log(trainer, settings, results)
+            log_results(trainer, settings, run, results)
 
 
 def _position(last: Checkpoint | None, run: Run) -> Position:
@@ -92,20 +93,9 @@ def _is_over(position: Position, new: TrainSettings, old: TrainSettings, trainer
     return at_limit or (position.has_stopped and has_same_rules)
 
 
-def _log(trainer: Trainer, settings: TrainSettings, results: dict[str, Any]) -> None:
-    """The settings, with the final scores once there are any."""
-    values = {key: "null" if x is None else x for key, x in flatten(settings.plain())}
-    splits = [(split, results.get(split, {})) for split in ("val", "test")]
-    final = {f"final/{s}_{key}": own[key] for s, own in splits for key in SCORE_KEYS if key in own}
-    for logger in trainer.loggers:
-        if isinstance(logger, TensorBoardLogger):  # it takes the settings once, with their scores
-            if final:
-                logger.log_hyperparams(values, final)
-        elif final:
-            logger.log_metrics(final, trainer.global_step)
-        else:
-            logger.log_hyperparams(values)
-        if final:
-            logger.finalize("success")
-            if isinstance(logger, WandbLogger):  # or a sweep's next job would go on in its run
-                logger.experiment.finish()
+def _metrics(settings: TrainSettings, corpus: Corpus, tokens: str, device: str) -> Metrics:
+    scored = [corpus.splits[split] for split in ("val", "test")[: 1 + settings.score_test]]
+    metrics = Metrics.build(settings.metrics, scored, tokens, settings.search.n_best > 1, device)
+    given = [f"val/{key}" for key in (*SCORE_KEYS, "loss", *metrics.scores)]
+    require_choice("monitor", settings.monitor, given)  # a metric's stand-in has other keys
+    return metrics

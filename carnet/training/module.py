@@ -14,6 +14,7 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from carnet.errors import require
 from carnet.inference.captioner import Captioner
+from carnet.inference.measuring import Metrics, values
 from carnet.metrics.scoring import Scorer
 from carnet.models.model import CaptionModel
 from carnet.objectives.choice import Stages
@@ -39,7 +40,8 @@ class CaptionModule(LightningModule):
         stages = Stages.build(settings.objective, settings.trainer.max_epochs, **offered)
         self.stages = replace(stages, first=GraphedObjective(stages.first))
         require(settings.lr or not stages.second, "objective.lr is relative to lr, which is 0.")
-        self.captioned: list[tuple[int, str, Any]] = []  # an image's place, caption and references
+        self.metrics = Metrics()  # the plug-ins, which `fit` builds once it knows the images
+        self.captioned: list[tuple[int, list[str], Any]] = []  # a place, captions and references
         self.losses: list[tuple[float, int]] = []  # a validation batch's sum, and its tokens
         self.scores: dict[str, float] = {}  # of the latest validation
         self.steps_per_epoch = 1
@@ -85,8 +87,8 @@ class CaptionModule(LightningModule):
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         with torch.autocast(self.device.type, enabled=False):  # as evaluate.py computes
             features = self.model.features(batch.images)
-            found = self.captioner.generate(self.generator, [features])
-        texts = [self.captioner.text(each.tokens) for each in found]
+            found = self.captioner.n_best(self.generator, [features])
+        texts = [[self.captioner.text(each.tokens) for each in own] for own in found]
         if batch.indices and batch.captions:  # or else it is a stand-in
             self.captioned += zip(batch.indices, texts, batch.references, strict=True)
             loss = summed_loss(self.model, features, batch.captions, self.settings.batch_size)
@@ -97,9 +99,14 @@ class CaptionModule(LightningModule):
         parts: list[Any] = [(self.captioned, self.losses)] * self.trainer.world_size
         if len(parts) > 1:
             torch.distributed.all_gather_object(parts, parts[0])
-        _, captions, references = zip(*sorted(row for own, _ in parts for row in own), strict=True)
+        rows = sorted(row for own, _ in parts for row in own)
+        places, captions, references = zip(*rows, strict=True)
         loss, tokens = np.sum([row for _, own in parts for row in own], axis=0).tolist()
-        self.scores = Scorer(references, self.model.tokenizer.scoring).summary(captions)
+        scorer = Scorer(references, self.model.tokenizer.scoring)
+        self.scores = scorer.summary([best for best, *_ in captions])
+        if self.settings.metrics:
+            records = self.trainer.datamodule.corpus.splits["val"]  # type: ignore[attr-defined]
+            self.scores |= values(self.metrics([records[place] for place in places], captions))
         self.scores["loss"] = loss / tokens
         self.captioned, self.losses = [], []
         self.log_dict({f"val/{k}": float(x) for k, x in self.scores.items()}, sync_dist=True)

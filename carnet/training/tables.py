@@ -1,6 +1,7 @@
 """The two CSV tables of a run: a row for each batch, and one for each validation."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from pytorch_lightning import Callback, Trainer
 from carnet.errors import require
 from carnet.files import write_text
 from carnet.metrics import SCORE_KEYS
+from carnet.metrics.headings import SCORES
 from carnet.storage.runs import Run
 
 FLUSH_BATCHES = 10  # reading a measure waits for the accelerator, so they are read in groups
@@ -45,8 +47,12 @@ class Tables(Callback):
             return
         within = trainer.datamodule.position.batch / trainer.num_training_batches
         self.validations.append((epoch := round(trainer.current_epoch + within, 3), module.scores))
-        shown = [name for name in ("accuracy", "bleu4", "cider") if name in module.scores]
-        summary = "  ".join(f"{name} {100 * module.scores[name]:.1f}" for name in shown)
+        shown = {key: SCORES[key] for key in ("accuracy", "bleu4", "cider")} | module.metrics.scores
+        summary = "  ".join(
+            f"{key} {score.shown(module.scores[key])}"
+            for key, score in shown.items()
+            if key in module.scores
+        )
         module.print(f"Epoch {epoch:g}: validation {summary}  loss {module.scores['loss']:.3f}")
 
     def flush(self, trainer: Trainer) -> None:
@@ -62,8 +68,8 @@ class Tables(Callback):
             self.batches.append(f"{epoch},{batch},{loss:.6f},{accuracy:.6f}\n".replace("nan", ""))
         self.pending.clear()
 
-    def write(self, run: Run) -> None:
-        keys = [*SCORE_KEYS, "loss"]
+    def write(self, run: Run, added_scores: Iterable[str]) -> None:
+        keys = [*SCORE_KEYS, "loss", *added_scores]
         rows = [["Epoch", "Accuracy", *keys[1:]]]
         rows += [[f"{at:g}", *(str(own.get(k, "")) for k in keys)] for at, own in self.validations]
         write_text(run.validation_table, "".join(",".join(row) + "\n" for row in rows))

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from carnet.models.kernels import has_fast_bfloat16
 from carnet.settings.component import Component, require_known_keys
 from carnet.settings.training import TrainSettings
 from carnet.storage.runs import Run
+from carnet.storage.swept import swept_settings
 from carnet.training.averaging import Averaging
 from carnet.training.checkpointing import Best, Last, Patience, Progress
 from carnet.training.display import Examples, ProgressBar
@@ -29,6 +31,7 @@ from carnet.training.tables import Tables
 # Flags that a run cannot do without, or that have a config group of their own.
 FIXED = {"logger", "callbacks", "plugins", "enable_checkpointing", "barebones"}
 FIXED |= {"use_distributed_sampler", "inference_mode", "default_root_dir"}
+MAX_NAME = 80  # characters, of a folder that is named after settings
 EXPECTED_WARNINGS = (
     *("many workers", "in eval mode", "LeafSpec", "logging interval", "exists and is not empty"),
     *("dataloader is not resumable", "before `optimizer.step"),
@@ -111,9 +114,17 @@ def build_run_trainer(settings: TrainSettings, run: Run, io: Any, first_step: in
 
 def _build_logger(logger: Component, run: Run, first_step: int) -> Logger:
     """It writes in the run's folder, unless it is told otherwise."""
-    kind, defaults = logger.resolve(), {}
+    kind, defaults = logger.resolve(), dict[str, Any]()
     if "save_dir" in inspect.signature(kind).parameters:
         defaults["save_dir"] = str(run.folder / logger.arguments.get("save_dir", ""))
     if kind is TensorBoardLogger and first_step:  # later events belong to steps that are repeated
-        defaults["purge_step"] = first_step  # type: ignore[assignment]
+        defaults["purge_step"] = first_step
+    if (
+        kind is TensorBoardLogger
+        and run.folder.name.isdigit()
+        and "sub_dir" not in logger.arguments
+    ):
+        # It names a run after its folder, and a sweep's are only numbered.
+        name = ",".join(f"{key}={value}" for key, value in swept_settings(run).items())
+        defaults["sub_dir"] = re.sub(r"[^\w=,.+-]", "_", name)[:MAX_NAME].rstrip(".") or None
     return logger.updated(**defaults).build(kind=Logger)

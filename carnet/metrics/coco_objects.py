@@ -1,0 +1,101 @@
+"""The words by which captions name COCO's 80 object categories, in the singular."""
+
+_WORDS = {
+    "person": "man, woman, boy, girl, child, kid, baby, toddler, infant, teenager, adult, lady, "
+    "guy, gentleman, male, female, people, mother, father, son, daughter, brother, sister, "
+    "grandmother, grandfather, bride, groom, player, batter, catcher, pitcher, umpire, skier, "
+    "snowboarder, skateboarder, skater, surfer, rider, biker, cyclist, bicyclist, motorcyclist, "
+    "driver, passenger, pedestrian, traveler, worker, chef, baker, cowboy, officer, policeman, "
+    "cop, soldier, doctor, student, businessman",
+    "bicycle": "bike, unicycle, tricycle",
+    "car": "automobile, sedan, taxi, cab, taxicab, van, minivan, suv, jeep, limo, limousine",
+    "motorcycle": "motorbike, motor bike, motor cycle, moped, scooter",
+    "airplane": "plane, air plane, aeroplane, aircraft, airliner, jet, jetliner, biplane, seaplane",
+    "bus": "minibus, trolley",
+    "train": "locomotive, tram, caboose",
+    "truck": "pickup, lorry, firetruck",
+    "boat": "ship, sailboat, motorboat, speedboat, rowboat, tugboat, canoe, kayak, yacht, ferry, "
+    "barge, vessel",
+    "traffic light": "traffic signal, stop light, stoplight, street light, streetlight",
+    "fire hydrant": "hydrant",
+    "stop sign": "",
+    "parking meter": "",
+    "bench": "pew",
+    "bird": "duck, duckling, goose, swan, gull, seagull, pigeon, parrot, parakeet, owl, eagle, "
+    "hawk, crow, sparrow, finch, robin, hummingbird, heron, pelican, flamingo, ostrich, peacock, "
+    "penguin, rooster",
+    "cat": "kitten, kitty, tabby, feline",
+    "dog": "puppy, pup, doggy, doggie, canine, hound, greyhound, terrier, poodle, bulldog, beagle, "
+    "collie, labrador, retriever, pug, husky, chihuahua, dachshund, spaniel, corgi, rottweiler, "
+    "doberman, pitbull",
+    "horse": "pony, foal, colt, mare, stallion, racehorse",
+    "sheep": "lamb, ram, ewe, goat",
+    "cow": "cattle, bull, calf, ox, heifer, buffalo, bison",
+    "elephant": "",
+    "bear": "panda",
+    "zebra": "",
+    "giraffe": "",
+    "backpack": "knapsack, rucksack",
+    "umbrella": "parasol",
+    "handbag": "purse",
+    "tie": "necktie, bowtie, bow tie",
+    "suitcase": "suit case, luggage",
+    "frisbee": "",
+    "skis": "ski",
+    "snowboard": "",
+    "sports ball": "ball",
+    "kite": "",
+    "baseball bat": "",
+    "baseball glove": "",
+    "skateboard": "",
+    "surfboard": "longboard",
+    "tennis racket": "racket, racquet",
+    "bottle": "",
+    "wine glass": "wineglass",
+    "cup": "mug, teacup",
+    "fork": "",
+    "knife": "",
+    "spoon": "",
+    "bowl": "",
+    "banana": "",
+    "apple": "",
+    "sandwich": "burger, hamburger, cheeseburger, sub",
+    "orange": "",
+    "broccoli": "",
+    "carrot": "",
+    "hot dog": "hotdog",
+    "pizza": "",
+    "donut": "doughnut",
+    "cake": "cupcake, cheesecake",
+    "chair": "armchair, seat, stool",
+    "couch": "sofa, loveseat, futon, recliner",
+    "potted plant": "houseplant",
+    "bed": "",
+    "dining table": "table, desk",
+    "toilet": "toilet seat, urinal, commode",
+    "tv": "television, monitor",
+    "laptop": "laptop computer, computer, notebook, macbook",
+    "mouse": "",
+    "remote": "",
+    "keyboard": "",
+    "cell phone": "phone, cellphone, mobile phone, smartphone, telephone, iphone",
+    "microwave": "",
+    "oven": "stove, stovetop",
+    "toaster": "",
+    "sink": "",
+    "refrigerator": "fridge, freezer",
+    "book": "",
+    "clock": "",
+    "vase": "",
+    "scissors": "",
+    "teddy bear": "teddybear",
+    "hair drier": "hair dryer, hairdryer",
+    "toothbrush": "",
+}
+SYNONYMS = {kind: words.split(", ") if words else [] for kind, words in _WORDS.items()}
+
+LOOKALIKES = ("train track",)  # it holds a word above, but is none of the objects
+ANIMALS = (
+    *("animal", "cub", "bird", "cat", "dog", "horse", "sheep", "cow", "elephant", "bear"),
+    *("zebra", "giraffe"),
+)

@@ -1,0 +1,2 @@
+diversity:  # of an image's several captions: needs search.n_best
+  name: diversity

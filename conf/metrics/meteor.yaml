@@ -1,0 +1,2 @@
+meteor:  # needs the meteor extra, and Java
+  name: meteor
