@@ -20,12 +20,14 @@ from helpers import (
 
 from carnet.errors import CarnetError
 from carnet.metrics import DocumentFrequencies, mean_cider
+from carnet.models.decoders.ensemble import Ensemble
+from carnet.models.kernels import acceleration
 from carnet.search.consensus import by_consensus
 from carnet.search.constraints import ban, count_sentences, penalise_trigrams
 from carnet.search.generation import Generator
 from carnet.search.loop import search
 from carnet.search.reranking import rerank
-from carnet.search.selectors import Sampler, TopK
+from carnet.search.selectors import Sampler, TopK, draw_tokens
 from carnet.types import Hypothesis, Memory, StepOutput, select_rows
 
 A, B, C, D = range(FIRST_WORD, FIRST_WORD + 4)
@@ -116,6 +118,34 @@ def test_many_samples_of_one_image_are_all_kept_and_unbiased():
     [found] = search(chain, blank(), sampler, [], 30)
     assert len(found) == 1000
     assert np.mean([len(each.tokens) for each in found]) == pytest.approx(2, abs=0.15)
+
+
+@pytest.mark.parametrize("size", [5, 64, 200])
+def test_drawing_by_blocks_equals_a_running_sum(size):
+    torch.manual_seed(0)
+    probs = torch.randint(0, 4, (3, size)).float()  # whole numbers add up without rounding
+    rows, draws = torch.randint(0, 3, (500,)), torch.cat([torch.zeros(9), torch.rand(491)])
+    cumulative = probs.cumsum(1)[rows]
+    expected = torch.searchsorted(cumulative, (1 - draws[:, None]) * cumulative[:, -1:])[:, 0]
+    assert torch.equal(draw_tokens(probs, rows, draws), expected)
+    assert probs[rows, expected].all()
+
+
+def test_samples_that_share_rows_and_keys_equal_those_that_share_nothing():
+    model = small_model("transformer")
+    memory, no_bos = model.encode(random_features(3)), partial(ban, [BOS])
+
+    def samples(decoder, memory, repeats):
+        sampler = Sampler(60, generator=torch.Generator().manual_seed(0))
+        sampler.repeats = repeats
+        found = search(decoder, memory, sampler, [no_bos], 40, with_attention=True)
+        return [each for own in found for each in own]
+
+    with acceleration(False):  # an ensemble has as many rows for every image
+        plain = samples(Ensemble([model.decoder]), [memory], repeats=False)
+    for ours, theirs in zip(samples(model.decoder, memory, repeats=True), plain, strict=True):
+        assert (ours.tokens, ours.score) == (theirs.tokens, pytest.approx(theirs.score, abs=1e-4))
+        torch.testing.assert_close(ours.attention, theirs.attention)
 
 
 def test_the_trigram_penalty_counts_earlier_uses_within_sentences():
@@ -223,9 +253,11 @@ def test_reranking_adds_the_weighted_cosine_and_keeps_cut_captions_last():
     found = [[Hypothesis([A], 1.0, False), Hypothesis([B], 0.5, False), Hypothesis([C], 0.4, True)]]
     cosines = {"w5": 0.1, "w6": 0.3, "w7": 0.9}
 
-    def tower(texts, image):
-        return torch.tensor([cosines[text] for text in texts])
+    def tower(texts, images):
+        return torch.tensor([cosines[text] for text in texts]) * images[:, 0]
 
-    [ranked] = rerank(found, torch.zeros(1, 2), numbered_tokenizer(), tower, 5)
+    images = torch.tensor([[1.0], [-1.0]])
+    ranked, reversed_ = rerank(found * 2, images, numbered_tokenizer(), tower, 5)
     assert [each.tokens for each in ranked] == [[B], [A], [C]]
     assert ranked[0].score == pytest.approx(2)
+    assert [each.tokens for each in reversed_] == [[A], [B], [C]]

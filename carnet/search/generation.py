@@ -13,6 +13,7 @@ from carnet.models.decoders.ensemble import Ensemble
 from carnet.models.kernels import fixed_weights
 from carnet.search.consensus import by_consensus
 from carnet.search.constraints import constraints_for
+from carnet.search.grouped import GroupedTopK
 from carnet.search.loop import search
 from carnet.search.memory import within_memory
 from carnet.search.selectors import Sampler, Selector, TopK
@@ -21,7 +22,8 @@ from carnet.settings.search import SearchSettings
 from carnet.text.tokenizer import Tokenizer
 from carnet.types import Hypotheses, Memory, map_tensors, select_rows
 
-CPU_ROWS, ACCELERATOR_ROWS = 1024, 8192  # hypotheses decoded at once, which bounds memory
+CPU_ROWS, ACCELERATOR_ROWS = 1024, 8192  # decoded at once, which bounds memory
+SAMPLES_PER_ROW = 2  # roughly, as they share their first words, and end at different steps
 USUAL_VOCABULARY = 2**14  # a larger one leaves room for fewer rows
 
 
@@ -39,27 +41,19 @@ class Generator:
         self.tokenizer, self.frequencies = tokenizer, frequencies
         self.random = torch.Generator().manual_seed(settings.seed)
         self.steering = Steering(settings, tokenizer)
-        required = self.steering.required
-        self.beam = self.groups = TopK(settings.beams, required=required)
-        if settings.method == "diverse":
-            groups = settings.groups or settings.beams
-            width = math.ceil(settings.beams / groups)
-            self.groups = TopK(width, groups, settings.diversity_penalty, required)
+        required, beams = self.steering.required, settings.beams
+        groups = (settings.groups or beams) if settings.method == "diverse" else 1
+        width = math.ceil(beams / groups)
+        self.diverse = GroupedTopK(width, groups, settings.diversity_penalty, required)
+        self.beam: Selector = GroupedTopK(beams, 1, 0, required) if required else TopK(beams)
 
     @torch.no_grad()
     def __call__(self, memories: Sequence[Memory], with_attention: bool = False) -> Hypotheses:
         """From each decoder's memory of the same images."""
-        settings, hypotheses = self.settings, []
-        samples = settings.samples if settings.method == "consensus" else 1
-        rows = CPU_ROWS if memories[0].pooled.is_cpu else ACCELERATOR_ROWS
-        rows = min(rows, rows * USUAL_VOCABULARY // len(self.tokenizer))
-        size = max(1, rows // max(samples, self.groups.most_beams))
         with fixed_weights(), within_memory("search.beam_size, search.n_best, search.samples"):
-            for start in range(0, len(memories[0].pooled), size):
-                part = map_tensors(lambda x, i=start: x[i : i + size], tuple(memories))
-                hypotheses += self._generate(part, with_attention)
+            hypotheses = self._generate(memories, with_attention)
         require(
-            all(hypotheses) or not settings.steers,
+            all(hypotheses) or not self.settings.steers,
             "No caption within the limits on words and sentences obeys search.prefix, search.ban "
             "and search.require. Ask for less, or loosen the limits, such as search.max_length.",
         )
@@ -69,7 +63,6 @@ class Generator:
         settings, run = self.settings, partial(self._search, with_attention=with_attention)
         shaping = (settings.temperature, settings.top_k, settings.top_p)
         if settings.method == "consensus":
-            self.random.manual_seed(settings.seed)
             sampler = Sampler(settings.samples, *shaping, self.random, shared_draws=True)
             found = run(memories, self.beam), run(memories, sampler)
             return by_consensus(*found, self.tokenizer, self.frequencies, self.steering.allows)
@@ -77,7 +70,7 @@ class Generator:
             return run(memories, self.beam, settings.n_best if with_attention else None)
 
         sampler = Sampler(settings.n_best, *shaping, self.random)
-        selector = sampler if settings.method == "sample" else self.groups
+        selector = sampler if settings.method == "sample" else self.diverse
         chosen = run(memories, selector, settings.n_best)
         # Groups may agree, and a sample may find every token banned. Beam search makes up for them.
         if lacking := [image for image, own in enumerate(chosen) if len(own) < settings.n_best]:
@@ -97,20 +90,30 @@ class Generator:
         n_best: int | None = None,
         with_attention: bool = False,
     ) -> Hypotheses:
-        settings, members = self.settings, self.decoder.members
-        decoder, memory = (self.decoder, memories) if members[1:] else (members[0], memories[0])
-        is_choosy = isinstance(selector, TopK) and (settings.n_best > 1 or settings.require)
-        return search(
-            self.steering.steered(decoder),
-            memory,
-            selector,
-            [*self.constraints, *self.steering.constraints],
-            self.max_length,
-            settings.length_penalty,
-            with_attention,
-            n_best,
-            self._identity if is_choosy else None,
-        )
+        """For as many images at a time as memory allows."""
+        settings, members, found = self.settings, self.decoder.members, []
+        decoder, memory = (self.decoder, tuple(memories)) if members[1:] else (*members, *memories)
+        is_sampler = isinstance(selector, Sampler)
+        is_choosy = not is_sampler and (settings.n_best > 1 or settings.require)
+        rows = CPU_ROWS if memories[0].pooled.is_cpu else ACCELERATOR_ROWS
+        rows = min(rows, rows * USUAL_VOCABULARY // len(self.tokenizer))
+        rows *= SAMPLES_PER_ROW if is_sampler else 1
+        size = max(1, rows // (selector.groups * selector.lists * selector.width))
+        for start in range(0, len(memories[0].pooled), size):
+            if is_sampler and settings.method == "consensus":  # every part gets the same draws
+                self.random.manual_seed(settings.seed)
+            found += search(
+                self.steering.steered(decoder),
+                map_tensors(lambda x, i=start: x[i : i + size], memory),
+                selector,
+                [*self.constraints, *self.steering.constraints],
+                self.max_length,
+                settings.length_penalty,
+                with_attention,
+                n_best,
+                self._identity if is_choosy else None,
+            )
+        return found
 
     def _identity(self, tokens: list[int]) -> Hashable | None:
         """Captions that differ only in their pieces, case or punctuation are one caption."""

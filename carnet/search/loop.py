@@ -15,7 +15,7 @@ from torch import Tensor
 from carnet.models.layout import Groups, to_device
 from carnet.search.constraints import Constraint, Limit
 from carnet.search.pools import Ending, Identify, Pools
-from carnet.search.rows import Table, first_tensor, spread
+from carnet.search.rows import Rows, Table, first_tensor, spread
 from carnet.search.selectors import Beams, Selector
 from carnet.types import Hypotheses, Hypothesis, Steppable, select_rows
 
@@ -36,7 +36,7 @@ def search(
 ) -> Hypotheses:
     """Each image's best hypotheses, scored by log p / length ** length_penalty."""
     most_tokens = max_length if isinstance(max_length, int) else max_length.most_tokens
-    takes_groups = "groups" in inspect.signature(decoder.step).parameters  # so needs no spare rows
+    is_ragged = "groups" in inspect.signature(decoder.step).parameters  # so needs no spare rows
     context, state = decoder.start(memory)
     like = first_tensor(state)
     images = np.arange(len(like))  # those still being searched
@@ -83,9 +83,10 @@ def search(
                 add_to_pools(parents_of(over), beams, whole=False)
                 room, goes_on = room - over.sum(2, keepdims=True), goes_on & ~over
         # A list is done when its best open hypothesis, at this length, would not enter its pool.
-        leaders = options.scores.max(2, initial=-np.inf, where=goes_on)
-        bars = pools.bars[images].repeat(leaders.shape[1] // selector.groups, 1)
-        goes_on &= (leaders / (step + 1) ** length_penalty > bars)[..., None]
+        if pools.any_is_full:
+            leaders = options.scores.max(2, initial=-np.inf, where=goes_on)
+            bars = pools.bars[images].repeat(leaders.shape[1] // selector.groups, 1)
+            goes_on &= (leaders / (step + 1) ** length_penalty > bars)[..., None]
         counts = goes_on.sum((1, 2))
         if not len(active := counts.nonzero()[0]):
             break
@@ -93,17 +94,14 @@ def search(
             images, room, counts = images[active], room[active], counts[active]
             context = select_rows(context, to_device(active, like))
 
-        size = log_probs.shape[1]
-        extensions = options.rows[goes_on] * size + tokens[goes_on]
-        distinct, first, rows = np.unique(extensions, return_index=True, return_inverse=True)
-        table, layout = Table.of(np.bincount(counts.cumsum().searchsorted(first, "right"))), {}
-        if not takes_groups:
-            distinct, rows = distinct[table.items], table.rows[rows]
-        elif len(table.items) > len(distinct):
-            layout = {"groups": Groups(to_device(table.rows, like), table.width)}
-        beams = _in_tables(Beams(options.scores[goes_on], rows, options.labels[goes_on]), counts)
-
-        sources, tokens = np.divmod(distinct, size)
+        beams, tokens = Beams(*(each[goes_on] for each in options)), tokens[goes_on]
+        rows = Rows.of(
+            beams.rows * log_probs.shape[1] + tokens, counts, selector.repeats, is_ragged
+        )
+        sources, tokens = beams.rows[rows.hypotheses], tokens[rows.hypotheses]
+        beams = _in_tables(beams._replace(rows=rows.of_hypothesis), counts)
+        table = rows.table
+        layout = {"groups": Groups(to_device(table.rows, like), table.width)} if table else {}
         state = select_rows(state, to_device(sources, like))
         history = np.concatenate([history[sources], tokens[:, None]], axis=1)
         if with_attention and attention is not None:
@@ -120,6 +118,8 @@ def search(
 
 def _in_tables(beams: Beams, counts: np.ndarray) -> Beams:
     """From the images' hypotheses end to end, to [B, W]."""
+    if len(beams.rows) == len(counts) * counts.max():
+        return Beams(*(each.reshape(len(counts), -1) for each in beams))
     table = Table.of(counts)
     scores = spread(beams.scores, table.rows, len(table.items), -np.inf)
     columns = scores, beams.rows[table.items], beams.labels[table.items]

@@ -26,6 +26,7 @@ class Pools:
         self.pools: list[list[dict[Hashable, Ending]]]
         self.pools = [[{} for _ in range(count)] for _ in range(images)]
         self.bars = np.full((images, count), -np.inf)  # the worst score in a full pool
+        self.any_is_full = False
 
     def add(self, image: int, number: int, ending: Ending) -> None:
         pool = self.pools[image][number]
@@ -35,7 +36,7 @@ class Pools:
         if len(pool) > self.size:
             del pool[min(pool, key=pool.__getitem__)]
         if len(pool) == self.size:
-            worst = min(pool.values())
+            worst, self.any_is_full = min(pool.values()), True
             self.bars[image, number] = worst.score if worst.whole else -np.inf
 
     def best(self, image: int, count: int | None) -> list[Ending]:

@@ -11,6 +11,7 @@ from torch import Tensor
 from carnet.errors import require
 from carnet.models.layout import to_device
 from carnet.search.phrases import Match, Numbering, Phrases, usual_spellings
+from carnet.search.selectors import best_tokens
 from carnet.text.tokenizer import Tokenizer
 
 MOST_REQUIRED_TOKENS = 200  # search keeps a list of beams for each
@@ -57,16 +58,15 @@ class Requirements:
     def candidates(
         self, log_probs: Tensor, states: np.ndarray, count: int
     ) -> tuple[np.ndarray, ...]:
-        """Each row's `count` best tokens, and those that bring it nearer, as `TopK` takes them."""
+        """Each row's `count` best tokens, and those that bring it nearer, for `GroupedTopK`."""
         distinct, inverse = np.unique(states, return_inverse=True)
         lists = list(map(self.proposals, distinct.tolist()))
         longest, pad = max(map(len, lists)), self.special.pad  # no search writes it
         padded = np.array([each + [pad] * (longest - len(each)) for each in lists])
         proposed = to_device(padded[inverse], log_probs)
-        own = log_probs.gather(1, proposed)
-        best, others = log_probs.scatter_(1, proposed, -torch.inf).topk(count)
-        values = torch.cat([best, own], dim=1).cpu().numpy()
-        tokens = torch.cat([others, proposed], dim=1).cpu().numpy()
+        own = log_probs.gather(1, proposed).cpu().numpy()
+        best, others = best_tokens(log_probs.scatter_(1, proposed, -torch.inf), count)
+        values, tokens = np.hstack([best, own]), np.hstack([others, padded[inverse]])
 
         size = log_probs.shape[1]
         pairs, inverse = np.unique((states[:, None] * size + tokens).ravel(), return_inverse=True)

@@ -9,7 +9,7 @@ from carnet.text.tokenizer import Tokenizer
 from carnet.types import Hypotheses
 
 RERANKED = 8  # candidates per image that the text tower reads
-TextTower = Callable[[Sequence[str], Tensor], Tensor]  # each caption's cosine with an image vector
+TextTower = Callable[[Sequence[str], Tensor], Tensor]  # each caption's cosine with its image vector
 
 
 def rerank(
@@ -21,13 +21,10 @@ def rerank(
     n_best: int = 1,
 ) -> Hypotheses:
     """Add `weight` times the cosine between the image's and each caption's SigLIP vectors."""
-    reranked = []
+    best = [hypotheses[: max(RERANKED, n_best)] for hypotheses in found]
+    texts = [tokenizer.decode(each.tokens) for own in best for each in own]
+    images = pooled[[image for image, own in enumerate(best) for _ in own]]
     with fixed_weights():
-        for hypotheses, image in zip(found, pooled, strict=True):
-            best = hypotheses[: max(RERANKED, n_best)]
-            cosines = tower([tokenizer.decode(each.tokens) for each in best], image).tolist()
-            best = [
-                h._replace(score=h.score + weight * c) for h, c in zip(best, cosines, strict=True)
-            ]
-            reranked.append(sorted(best, key=lambda each: (each.cut, -each.score)))
-    return reranked
+        cosines = iter(tower(texts, images).tolist())
+    scored = [[h._replace(score=h.score + weight * next(cosines)) for h in own] for own in best]
+    return [sorted(own, key=lambda each: (each.cut, -each.score)) for own in scored]

@@ -21,6 +21,26 @@ class Table(NamedTuple):
         return cls(rows, spread(np.arange(len(rows)), rows, len(counts) * width, 0), width)
 
 
+class Rows(NamedTuple):
+    """The decoder's rows for some hypotheses, of which each image has consecutive ones."""
+
+    hypotheses: np.ndarray  # [R] the one that each row holds
+    of_hypothesis: np.ndarray  # [n]
+    table: Table | None = None  # for a decoder that takes unequal groups, where they are unequal
+
+    @classmethod
+    def of(cls, keys: np.ndarray, counts: np.ndarray, repeats: bool, is_ragged: bool) -> Self:
+        """Hypotheses with equal `keys` [n], which ascend from image to image, share a row."""
+        held = rows = np.arange(len(keys))
+        if repeats:
+            _, held, rows = np.unique(keys, return_index=True, return_inverse=True)
+            counts = np.bincount(counts.cumsum().searchsorted(held, "right"))
+        if len(held) == len(counts) * counts.max():
+            return cls(held, rows)
+        table = Table.of(counts)
+        return cls(held, rows, table) if is_ragged else cls(held[table.items], table.rows[rows])
+
+
 def spread(values: np.ndarray, places: np.ndarray, size: int, spare: float) -> np.ndarray:
     array = np.full(size, spare, values.dtype)
     array[places] = values

@@ -9,8 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from carnet.models.layout import to_device
-from carnet.search.requiring import Requirements
-from carnet.search.rows import spread
 
 BLOCK = 64  # tokens whose probabilities are summed before a draw looks among them
 
@@ -24,7 +22,7 @@ class Beams(NamedTuple):
 
 
 class Extensions(NamedTuple):
-    """Each [B, lists, choices], in order of preference. A group has one list, or several.
+    """Each [B, groups * lists, choices], in order of preference.
 
     Only a list's first `width` may end a hypothesis, and its first `width` that do not end go on.
     """
@@ -35,8 +33,10 @@ class Extensions(NamedTuple):
 
 
 class Selector(Protocol):
-    width: int
+    width: int  # hypotheses in a list
     groups: int  # each has its own pool of `width` captions
+    lists: int  # of each group
+    repeats: bool  # whether two of an image's hypotheses can be the same
 
     def __call__(self, log_probs: Tensor, beams: Beams, step: int) -> Extensions:
         """`log_probs` is [R, V], and may be changed."""
@@ -44,69 +44,27 @@ class Selector(Protocol):
 
 @dataclass
 class TopK:
-    """Beam search, which is greedy at width 1.
-
-    With several groups it is diverse beam search (Vijayakumar et al. 2018): a group chooses after
-    those before it, and counts `penalty` against a token for each of their beams that chose it.
-    With requirements it is grid beam search (Hokamp and Liu 2017): a group keeps a list of `width`
-    beams for each number of required tokens still missing.
-    """
+    """Beam search, which is greedy at width 1."""
 
     width: int
-    groups: int = 1
-    penalty: float = 0.0
-    required: Requirements | None = None
-
-    @property
-    def lists(self) -> int:
-        """Of each group."""
-        return self.required.most_missing + 1 if self.required else 1
-
-    @property
-    def most_beams(self) -> int:
-        return self.groups * self.lists * self.width
+    groups, lists, repeats = 1, 1, False
 
     def __call__(self, log_probs: Tensor, beams: Beams, step: int) -> Extensions:
-        values, tokens, states, missing = self._candidates(log_probs, beams)  # each [R, k]
-        image, lists = np.arange(len(beams.scores))[:, None, None], np.arange(self.lists)[:, None]
-        uses = np.zeros((len(image), len(lists), log_probs.shape[1] * (self.groups > 1)), np.int16)
-        chosen = []
-        for group in range(self.groups):
-            places, scores, rows = self._members(beams, group, step)
-            totals = (scores[..., None] + values[rows]).reshape(len(image), 1, -1)
-            if self.required:
-                totals = np.where(missing[rows].reshape(totals.shape) == lists, totals, -np.inf)
-            costs = -totals  # [B, lists, candidates]
-            if group:
-                costs += self.penalty * uses[image, lists, tokens[rows].reshape(len(image), 1, -1)]
-            # Each beam can end in one way, so twice the width always leaves enough that go on.
-            order = costs.argsort(kind="stable")[..., : 2 * self.width]
-            member, column = np.divmod(order, values.shape[1])
-            row, totals = rows[image, member], totals[image, lists, order]
-            own, labels = tokens[row, column], states[row, column] * self.groups + group
-            if self.groups > 1:
-                first = np.s_[..., : self.width]
-                np.add.at(uses, (image, lists, own[first]), totals[first] > -np.inf)
-            chosen.append((totals, row, labels, places[image, member], own))
-        *extended, parents, tokens = (np.concatenate(x, 1) for x in zip(*chosen, strict=True))
-        return Extensions(Beams(*extended), parents, tokens)
+        values, tokens = best_tokens(log_probs, self.width + 1)
+        image = np.arange(len(beams.rows))[:, None, None]
+        totals = (beams.scores[..., None] + values[beams.rows]).reshape(len(image), 1, -1)
+        # Each beam can end in one way, so twice the width always leaves enough that go on.
+        order = (-totals).argsort(kind="stable")[..., : 2 * self.width]
+        parents, columns = np.divmod(order, values.shape[1])
+        rows = beams.rows[image, parents]
+        chosen = Beams(totals[image, 0, order], rows, np.zeros_like(rows))
+        return Extensions(chosen, parents, tokens[rows, columns])
 
-    def _candidates(self, log_probs: Tensor, beams: Beams) -> tuple[np.ndarray, ...]:
-        """Each row's best tokens: their log-probabilities, ids, next states and missing tokens."""
-        count = min(self.groups * self.width + 1, log_probs.shape[1])
-        if self.required:
-            states = spread(beams.labels // self.groups, beams.rows, len(log_probs), 0)
-            return self.required.candidates(log_probs, states, count)
-        values, tokens = (each.cpu().numpy() for each in log_probs.topk(count))
-        return values, tokens, (zeros := np.zeros_like(tokens)), zeros
 
-    def _members(self, beams: Beams, group: int, step: int) -> tuple[np.ndarray, ...]:
-        """The places, scores and rows of a group's beams. All groups begin from one."""
-        if self.groups == 1 or step == 0:
-            return np.indices(beams.rows.shape)[1], beams.scores, beams.rows
-        scores = np.where(beams.labels % self.groups == group, beams.scores, -np.inf)
-        places = (scores == -np.inf).argsort(kind="stable")[:, : self.lists * self.width]
-        return places, *(np.take_along_axis(each, places, 1) for each in (scores, beams.rows))
+def best_tokens(log_probs: Tensor, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's highest log-probabilities [R, count], and their tokens."""
+    values, tokens = log_probs.topk(min(count, log_probs.shape[1]))
+    return values.cpu().numpy(), tokens.cpu().numpy()
 
 
 @dataclass
@@ -119,7 +77,7 @@ class Sampler:
     top_p: float = 1.0
     generator: torch.Generator | None = None
     shared_draws: bool = False  # every image gets the same random numbers, whatever its batch
-    groups = 1
+    groups, lists, repeats = 1, 1, True
 
     def __call__(self, log_probs: Tensor, beams: Beams, step: int) -> Extensions:
         """A sample's label is its number, which chooses its random numbers."""

@@ -8,12 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+FEW_ROWS = 32  # for which torch's own kernel is faster, as it is one call
+
 
 class WordStore:
     """One layer's keys and values. It only grows, so every earlier state stays valid."""
 
     def __init__(self, heads: int, head_dim: int) -> None:
-        self.keys, self.values = torch.empty(2, 0, heads, head_dim)
+        self.words = torch.empty(0, 2, heads, head_dim)
         self.count = 0
 
     def attend(self, places: Tensor, projected: Tensor) -> Tensor:
@@ -21,20 +23,24 @@ class WordStore:
 
         From queries, keys and values [R, 3H] to [R, H].
         """
-        (_, heads, width), (rows, length) = self.keys.shape, places.shape
-        query, key, value = projected.view(rows, 3, heads, width).unbind(1)
+        (size, _, heads, width), (rows, length) = self.words.shape, places.shape
         start, self.count = self.count, self.count + rows
-        if self.count > len(self.keys):
-            grown = torch.empty(2, max(4 * self.count, 1024), heads, width)
-            grown[0, :start], grown[1, :start] = self.keys[:start], self.values[:start]
-            self.keys, self.values = grown
-        self.keys[start : self.count], self.values[start : self.count] = key, value
+        if self.count > size:
+            old, self.words = self.words, torch.empty(4 * self.count + 1024, 2, heads, width)
+            self.words[:start] = old[:start]
+        query, self.words[start : self.count] = projected.view(rows, 3, heads, -1).split([1, 2], 1)
+        if rows <= FEW_ROWS:
+            own = self.words.index_select(0, places.flatten()).view(rows, length, 2, heads, width)
+            key, value = own.permute(2, 0, 3, 1, 4).unbind()
+            query = query.view(rows, heads, 1, width).float()
+            return F.scaled_dot_product_attention(query, key, value).flatten(1).to(projected.dtype)
 
         # With time first, the softmax runs along long rows, which is ten times as fast.
-        keys = self.keys.index_select(0, places.T.flatten()).unflatten(0, (length, rows))
-        weights = (keys.mul_(query).sum(3) * width**-0.5).flatten(1).softmax(0)  # [t, R * heads]
-        vectors = (heads * places[:, None] + torch.arange(heads)[:, None]).flatten(0, 1)
+        keys = self.words.flatten(0, 1).index_select(0, 2 * places.T.flatten())
+        scores = keys.view(length, rows, heads, width).mul_(query[:, 0]).sum(3) * width**-0.5
+        weights = scores.view(length, -1).softmax(0).T  # [R * heads, t]
+        values = (2 * places[:, None] + 1) * heads + torch.arange(heads)[:, None]
         attended = F.embedding_bag(
-            vectors, self.values.flatten(0, 1), per_sample_weights=weights.T.float(), mode="sum"
+            values.flatten(0, 1), self.words.flatten(0, 2), per_sample_weights=weights, mode="sum"
         )
         return attended.view(rows, -1).to(projected.dtype)
