@@ -34,6 +34,7 @@ VARIANTS = [
     ["vHCAttention", "attention=dot"],
     ["vHCAttention", "decoder.layers=2", "attention.gate=false", "encoder_dim=null"],
     ["vHCAttention", "head.pooled_region=true", "head.layer_norm=true"],
+    ["hierarchical", "head=highway", "attention=none", "decoder.layers=2"],
     ["transformer", "attention=soft", "embedding_dim=10"],
     ["language_model", "decoder.tuning=full"],
     ["language_model", "decoder.tuning=full", "head=grid", "encoder_dim=8"],

@@ -1,5 +1,7 @@
 """A model from its settings."""
 
+import inspect
+
 from carnet.errors import require
 from carnet.models.backbones.base import Backbone
 from carnet.models.model import CaptionModel
@@ -60,13 +62,18 @@ def build_model(
     )
     name = settings.decoder.label
     if "attention" in make_decoder.keywords:
-        require(attention, f"decoder={name} needs attention. Choose from: soft, dot.")
-        require(head.gives_regions, f"decoder={name} needs regions. Use head=grid or head=highway.")
+        optional = inspect.signature(make_decoder.func).parameters["attention"].default is None
+        require(attention or optional, f"decoder={name} needs attention. Choose from: soft, dot.")
+        require(
+            head.gives_regions or not attention,
+            f"decoder={name} needs regions. Use head=grid or head=highway"
+            + (", or attention=none." if optional else "."),
+        )
     else:
         require(
             attention is None,
             f"decoder={name} does not attend. Use attention=none, or choose a decoder from: "
-            "vHCAttention, updown, transformer.",
+            "vHCAttention, updown, transformer, hierarchical.",
         )
     decoder = make_decoder()
     decoder.adopt(tokenizer.special)

@@ -89,11 +89,13 @@ def unroll(
     context: Any,
     state: Any,
     like: Tensor,
+    start: np.ndarray | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """Run a recurrence over sequences laid end to end, on their real tokens only.
 
-    `context` and `state` have a row per image; `image` [C] gives each sequence's. Returns the
-    outputs [n, O] and the attention [n, N], in the order of `tokens` [n].
+    `context` and `state` have a row per image; `image` [C] gives each sequence's. Where an image's
+    sequences begin from different states, `start` [C] gives each one's row of `state`.
+    Returns the outputs [n, O] and the attention [n, N], in the order of `tokens` [n].
     """
     # With the longest first, the sequences still running are a prefix, and so are their images.
     longest_first = np.argsort(-lengths, kind="stable")
@@ -102,7 +104,7 @@ def unroll(
     rank = np.empty(image.max() + 1, np.int64)
     rank[images] = np.arange(len(images))
     context = select_rows(context, to_device(images, like))
-    state = select_rows(state, to_device(image, like))
+    state = select_rows(state, to_device(image if start is None else start[longest_first], like))
 
     time = np.arange(lengths.max())[:, None]
     running = time < lengths[longest_first]  # [T, C]

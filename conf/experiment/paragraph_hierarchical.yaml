@@ -4,6 +4,8 @@ defaults:
   - override /data: stanford_paragraphs
   - override /encoder: densecap
   - override /decoder: hierarchical
+  - override /head: highway
+  - override /attention: none
   - override /search: greedy
   - _self_
 
@@ -13,6 +15,7 @@ lr: 0.0005
 batch_size: 16
 monitor: val/cider
 decoder:
+  layers: 2
   sentence_dim: 1024
   dropout: 0.5
 optimizer:

@@ -2,6 +2,9 @@
 
 A paragraph is `BOS words SEP words ... EOS`. The word RNN predicts only that a sentence ends, and
 the sentence RNN whether it is the last: p(SEP) = p(end) p(continue), p(EOS) = p(end) p(stop).
+
+In the paper the words see only their sentence's topic, a summary of pooled regions that has lost
+which attribute belongs to which object. With attention, they look at the regions too.
 """
 
 from typing import NamedTuple
@@ -10,10 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from carnet.models.attention import Keys, MakeAttention
 from carnet.models.decoders.base import WordLSTM
 from carnet.models.heads import Highway
-from carnet.models.kernels import Linear, fixed_weights
-from carnet.models.layout import places_in_groups, to_device, unroll
+from carnet.models.kernels import Linear, fixed_weights, tanh
+from carnet.models.layout import EVEN_GROUPS, Groups, places_in_groups, to_device, unroll
 from carnet.models.lstm import LSTM, LSTMState
 from carnet.settings.values import BelowOne, Few, Weight, Width
 from carnet.text.special import SpecialTokens
@@ -28,6 +32,11 @@ class Sentence(NamedTuple):
     stop_log_probs: Tensor  # [R, 2]
 
 
+class Picture(NamedTuple):
+    pooled: Tensor  # as input to the sentence LSTM's gates
+    keys: Keys | None
+
+
 class Hierarchical(WordLSTM):
     def __init__(
         self,
@@ -40,6 +49,7 @@ class Hierarchical(WordLSTM):
         dropout: BelowOne,
         layer_norm: bool,
         stop_weight: Weight,
+        attention: MakeAttention | None = None,
     ) -> None:
         # A merge model: the topic joins the word RNN's output only at the last layer.
         super().__init__(
@@ -56,6 +66,9 @@ class Hierarchical(WordLSTM):
         self.stop = Linear(sentence_dim, 2)
         self.topic = Highway(sentence_dim, hidden_dim)
         self.stop_weight = stop_weight
+        self.attention = attention(hidden_dim) if attention else None
+        if self.attention:
+            self.read_context = Linear(self.attention.context_dim, 4 * hidden_dim, bias=False)
 
     def adopt(self, special: SpecialTokens) -> None:
         super().adopt(special)
@@ -65,30 +78,48 @@ class Hierarchical(WordLSTM):
         h, state = self.sentence_lstm(picture, state)
         return Sentence(state, self.topic(h), self.stop(h).float().log_softmax(1))
 
-    def start(self, memory: Memory) -> tuple[Tensor, tuple[Sentence, LSTMState]]:
-        picture = self.sentence_lstm.project(memory.pooled)
-        first = self.next_sentence(picture, self.sentence_lstm.zeros(picture))
-        return picture, (first, self.lstm.zeros(picture))
+    def first_words(self, topic: Tensor) -> LSTMState:
+        """The topic tells attention where to look first."""
+        return self.lstm.initial(tanh(topic), topic) if self.attention else self.lstm.zeros(topic)
+
+    def start(self, memory: Memory) -> tuple[Picture, tuple[Sentence, LSTMState]]:
+        pooled = self.sentence_lstm.project(memory.pooled)
+        first = self.next_sentence(pooled, self.sentence_lstm.zeros(pooled))
+        keys = self.attention.prepare(memory) if self.attention else None
+        return Picture(pooled, keys), (first, self.first_words(first.topic))
+
+    def advance(
+        self, word: Tensor, context: Keys | None, state: LSTMState, groups: Groups
+    ) -> tuple[Tensor, Tensor | None, LSTMState]:
+        alpha = None
+        if self.attention:
+            attended, alpha = self.attention(state[-1][0], context, groups)
+            word = word + self.read_context(attended)
+        h, state = self.lstm(word, state)
+        return h, alpha, state
 
     def step(
-        self, tokens: Tensor, context: Tensor, state: tuple[Sentence, LSTMState]
+        self, tokens: Tensor, context: Picture, state: tuple[Sentence, LSTMState]
     ) -> StepOutput:
         sentence, words = state
         pad, sep, eos = self.special.pad, self.special.sep, self.special.eos
         if len(rows := (tokens == sep).nonzero()[:, 0]):
-            picture = context[rows // (len(tokens) // len(context))]
-            new = self.next_sentence(picture, select_rows(sentence.state, rows))
-            sentence = map_tensors(lambda old, new: old.index_copy(0, rows, new), sentence, new)
-            words = map_tensors(lambda tensor: tensor.index_fill(0, rows, 0), words)
+            pooled = context.pooled[rows // (len(tokens) // len(context.pooled))]
+            new = self.next_sentence(pooled, select_rows(sentence.state, rows))
+            sentence, words = map_tensors(
+                lambda old, new: old.index_copy(0, rows, new.to(old.dtype)),
+                (sentence, words),
+                (new, self.first_words(new.topic)),
+            )
             tokens = tokens.index_fill(0, rows, self.special.bos)
 
-        h, words = self.lstm(self.embed(tokens), words)
+        h, alpha, words = self.advance(self.embed(tokens), context.keys, words, EVEN_GROUPS)
         nested = self.logits(torch.cat([h, sentence.topic], dim=1)).float().log_softmax(1)
         log_probs = nested.clone()
         log_probs[:, [sep, eos]] = nested[:, [sep]] + sentence.stop_log_probs
         # The word RNN's own EOS column is never a target. Its mass goes where search never does.
         log_probs[:, pad] = nested[:, pad].logaddexp(nested[:, eos])
-        return StepOutput(log_probs, None, (sentence, words))
+        return StepOutput(log_probs, alpha, (sentence, words))
 
     def forward(self, memory: Memory, captions: Captions) -> DecoderOutput:
         like = memory.pooled
@@ -100,17 +131,19 @@ class Hierarchical(WordLSTM):
 
         with fixed_weights():
             # The sentence RNN never sees words, so an image's paragraphs share its topics.
-            picture, (first, zeros) = self.start(memory)
+            (pooled, keys), (first, _) = self.start(memory)
             sentences = [first]
             for _ in range(place.max()):
-                sentences.append(self.next_sentence(picture, sentences[-1].state))
+                sentences.append(self.next_sentence(pooled, sentences[-1].state))
+            topics = torch.cat([each.topic for each in sentences])
+            own = place * len(pooled) + image  # [S] each sentence's row of the topics
             inputs, lengths = np.where(begins, bos, captions.inputs), np.bincount(sentence)
-            h, _ = unroll(self.advance, self.embed, inputs, lengths, image, None, zeros, like)
+            states = self.first_words(topics)
+            h, _ = unroll(self.advance, self.embed, inputs, lengths, image, keys, states, like, own)
 
-        rows = to_device((place * len(picture) + image)[sentence], like)  # [n]
-        topics = torch.cat([each.topic for each in sentences]).index_select(0, rows)
+        rows = to_device(own[sentence], like)  # [n]
         stops = torch.cat([each.stop_log_probs for each in sentences]).index_select(0, rows)
-        logits = self.logits(torch.cat([h, topics], dim=1))
+        logits = self.logits(torch.cat([h, topics.index_select(0, rows)], dim=1))
 
         targets = to_device(captions.targets, like)
         decisions = stops[:, CONTINUE] * (targets == sep) + stops[:, STOP] * (targets == eos)
