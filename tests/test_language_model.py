@@ -58,7 +58,9 @@ def tuned(vlm, tmp_path_factory):
 def model_of(*overrides, backbone=False):
     settings = configured(*overrides, "decoder.bfloat16=false")
     tokenizer = read_tokenizer(settings.decoder, False, ["A dog."])
-    backbone = build_backbone(settings.encoder.updated(bfloat16=False)) if backbone else None
+    backbone = (
+        build_backbone(settings.encoder.updated(bfloat16=False, int8=False)) if backbone else None
+    )
     return settings, build_model(
         settings, backbone, backbone.feature_dim if backbone else 16, tokenizer
     ).eval()

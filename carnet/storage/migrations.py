@@ -33,7 +33,7 @@ _NEUTRAL_VALUES: dict[str, dict[str, Plain]] = {
     "optimizer": {"": {"_target_": "torch.optim.AdamW", "decay_norms_and_biases": True}},
     "augment": {"": {"transforms": {}}},
     "data": {"": {"conventions": False, "merge_copies": False}},
-    "encoder": {},
+    "encoder": {"siglip": {"int8": False}, "smolvlm": {"int8": False}},
     "head": {
         "pooled": {**_HEAD, "batch_norm": False},
         "grid": {**_HEAD, "pooled_region": False, "layer_norm": False},

@@ -22,5 +22,5 @@ optimizer:
   weight_decay: 0.01
   warmup_epochs: 0.2
 trainer:
-  max_epochs: 3
+  max_epochs: 2
   gradient_clip_val: 1.0

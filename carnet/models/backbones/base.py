@@ -77,7 +77,7 @@ class Backbone(nn.Module, ABC):
         """From uint8 pixels [B, H, W, 3]."""
         if self.tuning and torch.is_grad_enabled():
             return self._features(pixels)
-        reduced = self.precision() == "bfloat16"
+        reduced = self.precision().endswith("bfloat16")
         precision = torch.autocast(pixels.device.type, torch.bfloat16) if reduced else nullcontext()
         with torch.no_grad(), fixed_weights(), precision:
             in_parts = pixels.is_cpu and not torch.compiler.is_exporting()

@@ -1,6 +1,7 @@
 """SigLIP, DINOv2 and DETR, through the transformers library."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -13,7 +14,9 @@ from transformers.image_processing_base import ImageProcessingMixin
 from carnet.errors import CarnetError, require
 from carnet.models.backbones.base import Backbone
 from carnet.models.backbones.hub import downloaded_commit, local_folder
+from carnet.models.backbones.int8_blocks import Int8Blocks
 from carnet.models.backbones.published_names import published_names, with_own_names
+from carnet.models.kernels.int8 import has_fast_int8
 from carnet.settings.values import Count, Few, Pixels
 from carnet.types import Features, Preprocessing
 
@@ -154,14 +157,59 @@ class HubBackbone(Backbone):
         ]
 
 
-class Siglip(HubBackbone):
+class SiglipTower(HubBackbone):
+    """A backbone whose blocks are SigLIP's. While all are frozen, they can run in 8 bits."""
+
+    layers_name = "encoder.layers"
+
+    def __init__(
+        self,
+        weights: str,
+        pretrained: bool = True,
+        size: Pixels | None = None,
+        resize: Pixels | None = None,
+        grid: Few | None = None,
+        bfloat16: bool = False,
+        int8: bool = False,
+        settings: dict[str, Any] | None = None,
+        revision: str | None = None,
+    ) -> None:
+        super().__init__(weights, pretrained, size, resize, grid, bfloat16, settings, revision)
+        self.in_int8 = int8
+
+    def precision(self) -> str:
+        return f"int8/{super().precision()}" if self._uses_int8() else super().precision()
+
+    def blocks(self) -> AbstractContextManager[None]:
+        """Within this, the network runs its blocks in the precision that is in force."""
+        return self._int8_blocks.standing_in(self._encoder) if self._uses_int8() else nullcontext()
+
+    def _uses_int8(self) -> bool:
+        return (
+            self.in_int8
+            and has_fast_int8(self.current_device())
+            and self._encoder.config.hidden_act == "gelu_pytorch_tanh"
+            and not any(each.requires_grad for each in self.parameters())
+        )
+
+    @property
+    def _encoder(self) -> Any:
+        return getattr(self.network, "vision_model", self.network).encoder
+
+    @cached_property
+    def _int8_blocks(self) -> Int8Blocks:
+        return Int8Blocks(self._encoder.layers)
+
+
+class Siglip(SiglipTower):
     """Zhai et al. 2023. The pooled vector is the one that is aligned with text."""
 
-    network_class, layers_name = "SiglipVisionModel", "encoder.layers"
+    network_class = "SiglipVisionModel"
 
     def extract(self, pixels: Tensor) -> Features:
         other_size = pixels.shape[-1] != self.network.config.image_size
-        output = self.network(pixel_values=pixels, interpolate_pos_encoding=other_size)
+        with self.blocks():
+            output = self.network(pixel_values=pixels, interpolate_pos_encoding=other_size)
         return Features(output.pooler_output, output.last_hidden_state)
 
 

@@ -3,28 +3,27 @@
 from dataclasses import replace
 from typing import Any
 
-import torch
-import torch.nn.functional as F
 import transformers
 from torch import Tensor, nn
 
 from carnet.errors import require
-from carnet.models.backbones.hub_backbones import HubBackbone, read_network_settings, read_settings
-from carnet.models.kernels import is_accelerated
+from carnet.models.backbones.hub_backbones import SiglipTower, read_network_settings, read_settings
+from carnet.models.kernels.attention import attention
 from carnet.models.kernels.frozen import LinearGelu
 from carnet.types import Features
 
 
-class SmolVlm(HubBackbone):
+class SmolVlm(SiglipTower):
     """The picture is squashed into one tile, as with its processor's `do_image_splitting=False`."""
 
-    network_class, layers_name = "Idefics3Model", "encoder.layers"  # SmolVLM2 has the same layers
+    network_class = "Idefics3Model"  # SmolVLM2 has the same layers
 
     def __init__(
         self,
         weights: str,
         pretrained: bool = True,
         bfloat16: bool = False,
+        int8: bool = False,
         settings: dict[str, Any] | None = None,
         revision: str | None = None,
     ) -> None:
@@ -37,7 +36,7 @@ class SmolVlm(HubBackbone):
             text = whole["text_config"] | {"num_hidden_layers": 0}
             settings["network"] = whole | {"text_config": text, "hidden_size": text["hidden_size"]}
         size = settings["network"]["vision_config"]["image_size"]
-        super().__init__(weights, pretrained, size, None, None, bfloat16, settings, revision)
+        super().__init__(weights, pretrained, size, None, None, bfloat16, int8, settings, revision)
         self.preprocessing = replace(self.preprocessing, interpolation="lanczos")
         del self.network.text_model
 
@@ -49,18 +48,12 @@ class SmolVlm(HubBackbone):
                 layer.mlp.fc1.__class__, layer.mlp.activation_fn = LinearGelu, nn.Identity()
 
     def extract(self, pixels: Tensor) -> Features:
-        tokens = self.network.connector(self.network.vision_model(pixels).last_hidden_state)
+        with self.blocks():
+            tokens = self.network.connector(self.network.vision_model(pixels).last_hidden_state)
         return Features(tokens.mean(1), tokens)
 
 
 def _attention(
-    _: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, scaling: float, **__: Any
+    _: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: None, **__: Any
 ) -> tuple[Tensor, None]:
-    """Each [B, heads, N, d]. On a CPU, plain products that fit its cache beat the fused kernel."""
-    if not (query.is_cpu and is_accelerated()):
-        return F.scaled_dot_product_attention(query, key, value, scale=scaling).transpose(
-            1, 2
-        ), None
-    images = zip(query * scaling, key, value, strict=True)
-    heads = [[(q @ k.T).softmax(1) @ v for q, k, v in zip(*each, strict=True)] for each in images]
-    return torch.stack([torch.stack(each, dim=1) for each in heads]), None
+    return attention(query, key, value), None

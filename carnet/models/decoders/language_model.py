@@ -26,6 +26,7 @@ from carnet.models.kernels.linear import spare_rows
 from carnet.models.language import attention
 from carnet.models.language.attention import Cache, Prefix
 from carnet.models.language.loading import load_network, read_settings
+from carnet.models.language.lora import merge_when_searching
 from carnet.models.layout import Groups, places_in_groups, to_device
 from carnet.settings.values import Between, Weight
 from carnet.text.pretrained import PretrainedTokenizer
@@ -66,6 +67,7 @@ class LanguageModel(Decoder):
         if tuning == "lora":  # Hu et al. 2021, on every linear layer but the output
             lora = peft.LoraConfig(r=lora_rank, lora_alpha=lora_alpha, target_modules="all-linear")
             peft.inject_adapter_in_model(lora, network)
+            merge_when_searching(network)
         for module in network.modules():
             if isinstance(module, LoraLayer):  # or it would widen each input to float32
                 module.cast_input_dtype_enabled = False
