@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from huggingface_hub import constants
 from carnet import Captioner, CarnetError
 from carnet.data.pixels import to_pixels
 from carnet.storage.checkpoint import SHIPPED, Checkpoint, find_checkpoint
+from carnet.text.pretrained import PretrainedTokenizer, Prompt
 
 COMMIT = "c" * 40
 
@@ -140,7 +142,9 @@ def test_a_changed_folder_is_refused_and_runs_nothing(exported, change, message)
 def test_a_hub_name_captions_starts_a_run_and_then_works_offline(hub, exported, monkeypatch):
     assert described("ann/captioner") == described("hf://ann/captioner@v1") == described(exported)
     assert not any("README" in path for path in hub.asked)
-    child = train(Path("child"), "init_from=ann/captioner", "lr=0", "trainer.max_epochs=1")
+    child = train(
+        Path("child"), "init_from=ann/captioner", "lr=0", "trainer.max_epochs=1", "score_test=false"
+    )
     assert described(child)[0] == described(exported)[0]
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert described("ann/captioner") == described(exported)
@@ -176,20 +180,20 @@ def test_a_tuned_smolvlm_is_an_adapter_that_plain_transformers_runs(carnet, tmp_
     base = tiny_models.smolvlm(tmp_path / "private")
     options = ["experiment=smolvlm", f"encoder.weights={base}", "trainer.max_epochs=1", "lr=0.02"]
     options += ["encoder.bfloat16=false", "decoder.bfloat16=false", "search.max_length=3"]
-    run = train(tmp_path / "run", *options, "batch_size=2", base=["data.scenes=20"])
+    run = train(tmp_path / "run", *options, "batch_size=2", base=["data.scenes=10"])
     assert "pretrained language model" in carnet("export", f"ckpt={run}", "output=x.onnx").err
     assert carnet("export", f"ckpt={run}", "output=MODEL/").code == 0
     assert not any(b"private" in file.read_bytes() for file in Path("MODEL").iterdir())
-    assert described("MODEL") == pytest.approx(described(run))
-    child = ["init_from=MODEL", "data.scenes=20", "lr=0", "trainer.max_epochs=1"]
+    assert described("MODEL") == pytest.approx(expected := described(run))
+    child = ["init_from=MODEL", "data.scenes=10", "lr=0", "trainer.max_epochs=1"]
     child = train(tmp_path / "child", "search.max_length=3", base=child)
-    assert described(child) == pytest.approx(described(run))
+    assert described(child) == pytest.approx(expected)
 
     snippet = Path("MODEL/README.md").read_text().split("```python\n")[1].partition("```")[0]
     published = snippet.replace("BASE", "HuggingFaceTB/SmolVLM-256M-Instruct")
     assert published.replace("'", '"') in (ROOT / "docs/export.md").read_text()
     noise_picture(0).save("photo.jpg")
-    exec(snippet.replace('"BASE"', repr(str(base))), plain := {})
+    exec(snippet.replace('"BASE"', repr(str(base))).replace("=60", "=2"), plain := {})
     # A model this small writes control bytes, which carnet bans. So its odds are compared.
     [model] = Captioner.load(run, "cpu").models
     pixels = to_pixels(Path("photo.jpg"), model.backbone.preprocessing)[None]
@@ -200,3 +204,17 @@ def test_a_tuned_smolvlm_is_an_adapter_that_plain_transformers_runs(carnet, tmp_
         with plain["model"].disable_adapter():
             untuned = plain["model"](**plain["inputs"]).logits[0, -1].log_softmax(0)
     assert (tuned - own).abs().max() < 0.01 < 0.1 < (untuned - own).abs().max()
+
+
+def test_a_file_packs_its_tokenizer_and_unpacks_it_within_a_limit(trained_run, monkeypatch):
+    own, library = Checkpoint.load(find_checkpoint(trained_run)), tiny_models.byte_tokenizer()
+    definition, prompt = library.backend_tokenizer.to_str(), Prompt([0], [9], 1)
+    own.tokenizer = PretrainedTokenizer(definition, prompt, False, own.tokenizer.language)
+    own.settings = replace(own.settings, data=replace(own.settings.data, tokenizer="pretrained"))
+    own.save(plain := Path("plain.ckpt"))
+    own.save(packed := Path("packed.ckpt"), compact=True)
+    assert plain.stat().st_size - packed.stat().st_size > len(definition) / 2
+    assert Checkpoint.load(packed).tokenizer.state() == own.tokenizer.state()
+    monkeypatch.setattr("carnet.storage.checkpoint.LONGEST_DEFINITION", 1000)
+    with pytest.raises(CarnetError, match="too large"):
+        Checkpoint.load(packed)

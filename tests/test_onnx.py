@@ -10,17 +10,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, configured, noise_picture, run_carnet, small_model
+from helpers import ROOT, configured, noise_picture, run_carnet
 
 from carnet import Captioner, CarnetError
 from carnet.data.pixels import to_pixels
 from carnet.inference.onnx_export import describe_text, export_onnx
-from carnet.inference.onnx_graphs import write_graphs
+from carnet.inference.onnx_graphs import require_same_results
 from carnet.models.backbones.base import Backbone
 from carnet.models.build import build_model
 from carnet.models.kernels import acceleration
 from carnet.search.constraints import banned_tokens
+from carnet.settings.component import Component
 from carnet.storage.checkpoint import Checkpoint
+from carnet.storage.encoder import StoredEncoder
 from carnet.text.choice import load_tokenizer, train_tokenizer
 from carnet.text.special import SPECIAL_NAMES
 from carnet.types import Features, Preprocessing
@@ -38,8 +40,19 @@ def photos(tmp_path_factory):
     return sorted(folder.iterdir())
 
 
-def greedy(checkpoint, photos, **search):
-    return Captioner.load(checkpoint, "cpu").caption(photos, beam_size=1, **search)
+class Rows(Backbone):
+    """Each row of pixels is a region. It is much quicker to export than a network."""
+
+    def __init__(self):
+        super().__init__("", torch.nn.Identity(), 48, Preprocessing(16, (0.5,), (0.3,), "bicubic"))
+
+    def extract(self, pixels):
+        regions = pixels.transpose(1, 2).flatten(2)
+        return Features(regions.mean(1), regions)
+
+
+def greedy(checkpoint, photos):
+    return Captioner.load(checkpoint, "cpu", trust=True).caption(photos, beam_size=1)
 
 
 def test_the_example_captions_as_carnet_does_and_imports_no_torch(carnet, trained_run, photos):
@@ -66,12 +79,14 @@ def test_a_transformer_of_subwords_keeps_the_limits_and_takes_any_batch(trained_
     own = configured("decoder=transformer", "decoder.layers=1", "hidden_dim=32")
     data = replace(own.data, tokenizer="subwords", min_word_count=1)
     search = own.search.updated({"min_length": 2, "max_length": 4})
-    settings = replace(own, encoder=start.settings.encoder, data=data, search=search)
-    tokenizer, backbone = train_tokenizer(data, TEXTS), start.encoder.build(settings.encoder)
+    encoder = Component("encoder", target=f"{__name__}.Rows")
+    settings = replace(own, encoder=encoder, data=data, search=search)
+    tokenizer, backbone = train_tokenizer(data, TEXTS), Rows()
     torch.manual_seed(0)
-    model = build_model(settings, backbone, start.encoder.feature_dim, tokenizer)
+    model = build_model(settings, backbone, backbone.feature_dim, tokenizer)
     torch.nn.init.normal_(model.decoder.output.weight)
     checkpoint = replace(start, settings=settings, tokenizer=tokenizer, weights=model.state_dict())
+    checkpoint.encoder = StoredEncoder.of(backbone, encoder)
     checkpoint.save(Path("x.ckpt"))
     export_onnx(checkpoint, Path("x.onnx"))
 
@@ -89,6 +104,10 @@ def test_a_transformer_of_subwords_keeps_the_limits_and_takes_any_batch(trained_
     own.log_probs[:, banned_tokens(tokenizer)] = -torch.inf
     np.testing.assert_allclose(step["log_probs"], own.log_probs, atol=0.02)
     np.testing.assert_allclose(step["attention"], own.attention, atol=0.002)
+
+    model.decoder.position_scale += 1  # as if tracing had taken the wrong branch
+    with pytest.raises(CarnetError, match="other results"):
+        require_same_results(model, Path("x.onnx"), Path("x.decoder.onnx"))
 
 
 @pytest.mark.parametrize("kind", ["words", "characters", "subwords"])
@@ -117,18 +136,6 @@ def test_the_example_prepares_pictures_as_carnet_does(resize):
     for name in ("turned.jpg", "grey.png", "clear.png"):
         found = EXAMPLE["pixels"](name, vars(preprocessing) | {"reducing_gap": 3})
         np.testing.assert_allclose(found, to_pixels(Path(name), preprocessing).int(), atol=1)
-
-
-def test_a_decoder_that_tracing_gets_wrong_is_refused():
-    class Corner(Backbone):
-        def extract(self, pixels):
-            return Features(pixels[:, 0, 0, :10])
-
-    model, calls = small_model("vH"), []
-    model.backbone = Corner("", torch.nn.Identity(), 10, Preprocessing(16, (0,), (1,), "bicubic"))
-    model.decoder.output.register_forward_hook(lambda _, __, x: calls.append(0) or x * len(calls))
-    with pytest.raises(CarnetError, match="other results"):
-        write_graphs(model, Path("a.onnx"), Path("b.onnx"))
 
 
 @pytest.mark.parametrize(

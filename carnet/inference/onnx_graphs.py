@@ -92,7 +92,7 @@ def write_graphs(model: CaptionModel, encoder_file: Path, decoder_file: Path) ->
             output_names=[*contexts, *states],
             dynamic_shapes=({0: "images"},),
         )
-        _require_same_results(model, encoder_file, decoder_file)
+    require_same_results(model, encoder_file, decoder_file)
 
 
 def _export(module: nn.Module, inputs: tuple[Any, ...], path: Path, **names: Any) -> None:
@@ -105,7 +105,9 @@ def _export(module: nn.Module, inputs: tuple[Any, ...], path: Path, **names: Any
     program.save(path)
 
 
-def _require_same_results(model: CaptionModel, *files: Path) -> None:
+@torch.no_grad()
+@acceleration(False)
+def require_same_results(model: CaptionModel, *files: Path) -> None:
     """Tracing turns a branch on a value into a constant, and does not always say so."""
     pixels, decoder = _noise(model, 1), model.decoder
     context, state = decoder.start(model.encode(pixels))

@@ -99,8 +99,9 @@ class Checkpoint:
         state = content.get("tokenizer")
         if state and isinstance(packed := state.get("definition"), Tensor):
             unpacker = zlib.decompressobj()
-            state["definition"] = unpacker.decompress(packed.numpy(), LONGEST_DEFINITION).decode()
+            unpacked = unpacker.decompress(packed.numpy().tobytes(), LONGEST_DEFINITION)
             require(unpacker.eof, "its tokenizer is cut short, or too large.")
+            state["definition"] = unpacked.decode()
         return cls(
             settings,
             load_tokenizer(settings.data, content["vocabulary"], state),
