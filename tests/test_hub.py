@@ -180,12 +180,12 @@ def test_a_tuned_smolvlm_is_an_adapter_that_plain_transformers_runs(carnet, tmp_
     base = tiny_models.smolvlm(tmp_path / "private")
     options = ["experiment=smolvlm", f"encoder.weights={base}", "trainer.max_epochs=1", "lr=0.02"]
     options += ["encoder.bfloat16=false", "decoder.bfloat16=false", "search.max_length=3"]
-    run = train(tmp_path / "run", *options, "batch_size=2", base=["data.scenes=10"])
+    run = train(tmp_path / "run", *options, "batch_size=2", base=["data.scenes=20"])
     assert "pretrained language model" in carnet("export", f"ckpt={run}", "output=x.onnx").err
     assert carnet("export", f"ckpt={run}", "output=MODEL/").code == 0
     assert not any(b"private" in file.read_bytes() for file in Path("MODEL").iterdir())
     assert described("MODEL") == pytest.approx(expected := described(run))
-    child = ["init_from=MODEL", "data.scenes=10", "lr=0", "trainer.max_epochs=1"]
+    child = ["init_from=MODEL", "data.scenes=20", "lr=0", "trainer.max_epochs=1"]
     child = train(tmp_path / "child", "search.max_length=3", base=child)
     assert described(child) == pytest.approx(expected)
 

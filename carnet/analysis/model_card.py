@@ -9,7 +9,7 @@ import yaml
 
 from carnet import __version__
 from carnet.analysis.shareable import shareable_settings
-from carnet.metrics.headings import HEADINGS
+from carnet.metrics.headings import SCORES
 from carnet.settings.model import MODEL_GROUPS
 from carnet.storage.adapter import Adapter
 from carnet.storage.checkpoint import Checkpoint
@@ -58,7 +58,7 @@ def model_card(checkpoint: Checkpoint, adapter: Adapter | None, results: Mapping
         needs_trust=bool(settings.foreign_code()),
         adapter=adapter,
         prompt=repr(settings.decoder.get("prompt")),
-        headings=[HEADINGS[name] for name in _SHOWN_SCORES],
+        headings=[SCORES[name].heading for name in _SHOWN_SCORES],
         scores={
             split: [results[split].get(name) for name in _SHOWN_SCORES]
             for split in ("val", "test")

@@ -126,7 +126,8 @@ def _for_others(checkpoint: "Checkpoint", settings: ExportSettings) -> "Checkpoi
 
 def _without_paths(settings: TrainSettings) -> TrainSettings:
     """Without our folders, and without the accounts and addresses that loggers name."""
-    config = replace(settings, logger={}, callbacks={}, resume=None, init_from=None).plain()
+    settings = replace(settings, logger={}, callbacks={}, metrics={}, resume=None, init_from=None)
+    config = settings.plain()
     for key in PATH_SETTINGS:
         group, name = locate(config, key)
         if name in group:
