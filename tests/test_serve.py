@@ -132,6 +132,7 @@ def test_a_photo_is_captioned_as_the_search_changes(page, captioner, photo):
 
     page.get_by_label("sample", exact=True).check()
     expect(page.get_by_label("number input for Beam size")).to_be_hidden()
+    expect(page.get_by_label("Required words")).to_be_hidden()
     temperature = page.get_by_label("number input for Temperature")
     for half_typed in ("", "0"):
         with page.expect_response("**/queue/join*"):
@@ -157,6 +158,7 @@ def test_attention_is_drawn_as_boxes_and_a_phone_shows_the_caption_first(page, c
     from_boxes, from_grid = (np.abs(np.asarray(x, int) - np.asarray(shown)).mean() for x in drawn)
     assert from_boxes < 3 < from_grid
 
+    assert page.get_by_label("Caption").evaluate("x => x.scrollHeight <= x.clientHeight + 1")
     caption = page.get_by_label("Caption").bounding_box()
     assert caption["y"] + caption["height"] < 844
     assert caption["y"] < page.get_by_label("beam", exact=True).bounding_box()["y"]

@@ -12,10 +12,18 @@ from carnet.data.images import image_suffixes, open_image
 from carnet.errors import CarnetError, require
 from carnet.figures.fonts import is_right_to_left
 from carnet.serve.shared import SharedCaptioner
+from carnet.settings.base import Plain
 from carnet.settings.search import METHODS, METHODS_THAT_READ
 
 CUT = "This was cut at the length limit, before the model had ended it."
 SHOWN_BY_BROWSERS = (".jpg", ".jpeg", ".jfif", ".png", ".gif", ".webp", ".avif", ".bmp")
+
+# Gradio sizes a text box only when its text changes, and so cuts it off when a phone is turned.
+STYLE = """
+@supports (field-sizing: content) { textarea { field-sizing: content; height: auto !important } }
+#refusal { color: var(--error-text-color); margin: 0; overflow-wrap: anywhere }
+#photo:has(+ #refusal) { border-color: var(--error-border-color) !important }
+"""
 
 
 class _Range(NamedTuple):
@@ -47,7 +55,8 @@ _TEXTS = {  # label, placeholder
 
 def page_head() -> str:
     script = Path(__file__).with_name("uploads.js").read_text(encoding="utf-8")
-    return f"<script>{script}\nwatchUploads({json.dumps(sorted(image_suffixes()))});</script>"
+    suffixes = json.dumps(sorted(image_suffixes()))
+    return f"<style>{STYLE}</style><script>{script}\nwatchUploads({suffixes});</script>"
 
 
 def build_page(captioner: SharedCaptioner, uploads: Path) -> gr.Blocks:
@@ -91,8 +100,8 @@ def build_page(captioner: SharedCaptioner, uploads: Path) -> gr.Blocks:
                 return shown
         return gr.skip()
 
-    def show_sliders(method: str) -> list[Any]:
-        return [gr.update(visible=_reads(method, name)) for name in ranges]
+    def show_controls(method: str) -> list[Any]:
+        return [gr.update(visible=_reads(method, name)) for name in [*ranges, *_TEXTS]]
 
     with gr.Blocks(title="carnet", analytics_enabled=False) as page:
         gr.Markdown("# carnet\nDrop a photo to caption it.")
@@ -110,7 +119,7 @@ def build_page(captioner: SharedCaptioner, uploads: Path) -> gr.Blocks:
         with gr.Row():
             with gr.Column(scale=2):
                 method = gr.Radio(list(METHODS), value=start["method"], label="Search")
-                texts = [_textbox(name, start[name], **direction) for name in _TEXTS]
+                texts = [_textbox(name, start, **direction) for name in _TEXTS]
                 sliders = [
                     _slider(own, start[name], _reads(start["method"], name))
                     for name, own in ranges.items()
@@ -123,7 +132,7 @@ def build_page(captioner: SharedCaptioner, uploads: Path) -> gr.Blocks:
                     buttons=["download", "fullscreen"],
                 )
         results = [text, cut, others, maps]
-        method.change(show_sliders, method, sliders, show_progress="hidden")
+        method.change(show_controls, method, [*sliders, *texts], show_progress="hidden")
         photo.upload(make_visible, photo, photo, preprocess=False, show_progress="hidden")
         gr.on(
             [control.change for control in (photo, method, *sliders)]
@@ -156,7 +165,10 @@ def _slider(own: _Range, value: float, visible: bool) -> gr.Slider:
     )
 
 
-def _textbox(name: str, value: str | list[str], rtl: bool) -> gr.Textbox:
+def _textbox(name: str, start: Plain, rtl: bool) -> gr.Textbox:
     label, placeholder = _TEXTS[name]
+    value, visible = start[name], _reads(start["method"], name)
     text = value if isinstance(value, str) else ", ".join(value)
-    return gr.Textbox(text, label=label, placeholder=placeholder, max_lines=1, rtl=rtl)
+    return gr.Textbox(
+        text, label=label, placeholder=placeholder, max_lines=1, rtl=rtl, visible=visible
+    )

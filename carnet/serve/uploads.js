@@ -5,14 +5,15 @@ function watchUploads(suffixes) {
     document.getElementById("refusal")?.remove();
     if (!message) return;
     const note = Object.assign(document.createElement("p"), { id: "refusal", role: "alert" });
-    note.style.cssText = "color: var(--error-text-color); margin: 0; overflow-wrap: anywhere";
     note.textContent = message;
     document.getElementById("photo").after(note);
   }
 
   function check(event) {
-    const box = event.target.closest("#photo");
-    if (!box) return event.type === "drop" && event.dataTransfer.files.length && event.preventDefault();
+    if (!event.target.closest("#photo")) {
+      if (event.dataTransfer?.files.length) event.preventDefault(); // a miss must not leave the page
+      return;
+    }
     const [file] = (event.dataTransfer ?? event.target).files ?? [];
     const name = file?.name.toLowerCase() ?? "";
     if (file?.type.startsWith("image/") || suffixes.some((suffix) => name.endsWith(suffix))) {
@@ -22,12 +23,11 @@ function watchUploads(suffixes) {
     say(`${file?.name ?? "That"} is not an image file.`);
     event.preventDefault();
     event.stopPropagation();
-    event.target.dispatchEvent(new DragEvent("dragleave", { bubbles: true }));
   }
 
   addEventListener("drop", check, true);
   addEventListener("change", check, true);
-  addEventListener("dragover", (event) => event.preventDefault()); // a miss must not leave the page
+  addEventListener("dragover", (event) => event.preventDefault());
   addEventListener("click", ({ target }) => {
     if (target.matches("#photo [type=file]")) target.accept = ["image/*", ...suffixes].join();
   }, true);
