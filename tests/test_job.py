@@ -252,10 +252,15 @@ def test_lists_of_paths():
     picture = Path("data/c.jpg")
     assert listed("data/own.txt")[0] == [(Path("data/a b.jpg"), None), (picture, None)]
     assert listed("data/here.txt")[0] == listed("data/paths.json")[0] == [(picture, None)]
+    Path("windows.txt").write_text("data\\c")
+    assert listed("windows.txt")[0] == [(picture, None)]
     found, _ = listed("far.txt", "far.parquet", folder=Path("data"))
     assert found == [(picture, None), (picture, 7)]
     with planned(found) as plan:
         assert plan.count == 1
+    cells = [{"image": {"bytes": content, "path": "c.jpg"}} for content in (None, b"a")]
+    put(Path("data"), {"hub.parquet": as_parquet(cells)})
+    assert listed("data/hub.parquet")[0][0] == (picture, None)
     assert listed("far.txt")[0] == [(picture, None)]
     put(Path(), {"other/c.jpg": ""})
     for source, options in [("far.txt", {}), ("data", {"folder": Path("data")})]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from tqdm import tqdm
 
-from carnet.cli.launch import output_folder
+from carnet.cli.launch import job_file, output_folder
 from carnet.cli.loading import LoadSettings
 from carnet.cli.process import tune_process
 from carnet.data.collection import list_pictures
@@ -56,7 +56,7 @@ def run(config: Plain) -> None:
 
     sources = [settings.image] if isinstance(settings.image, str) else settings.image
     outputs, unlisted = Outputs(sources), list[str]()
-    output = outputs.claim(settings.output, CAPTIONS)
+    output = outputs.claim(job_file(settings.output), CAPTIONS)
     folder = Path(settings.image_folder) if settings.image_folder else None
 
     def skip(fault: str) -> None:

@@ -26,18 +26,24 @@ REFUSED_FORMATS = {"EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF"}
 HEIF_SUFFIXES = {".heic", ".heif", ".hif"}  # their plug-in is loaded for the first such file
 
 
-def open_image(source: Path | Image.Image, at_least: int | None = None) -> Image.Image:
+def open_image(
+    source: Path | Image.Image, at_least: int | None = None, *, use_profile: bool = True
+) -> Image.Image:
     """A new, upright sRGB image with no metadata. Transparent parts are white.
 
     With `at_least`, a JPEG file may be decoded at 1/2, 1/4 or 1/8 of its size, as long as both
-    sides keep that many pixels. Errors read "PATH: CAUSE."
+    sides keep that many pixels. Without `use_profile`, a file's colours are taken as sRGB, as most
+    research code does. Errors read "PATH: CAUSE."
     """
     if isinstance(source, Image.Image):
         with _decoding("The image"):
             _require_supported(source)
             return _as_shown(source)
     with _decoding(source), open_picture(source) as file:
-        return _as_shown(_identify(file), at_least)
+        image = _identify(file)
+        if not use_profile:
+            image.info.pop("icc_profile", None)
+        return _as_shown(image, at_least)
 
 
 def open_with_digest(

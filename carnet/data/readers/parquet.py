@@ -85,12 +85,12 @@ def _read_rows(
         if pa.types.is_struct(kind) and kind.get_field_index("path") >= 0:
             table = parquet.read_row_group(number, [f"{pictures}.path"], use_threads=False)
             paths = table.flatten().column(0).to_pylist()
-        values[pictures] = list(zip(paths, _have_bytes(parquet, number, pictures), strict=True))
+        values[pictures] = list(zip(paths, have_bytes(parquet, number, pictures), strict=True))
     cells = zip(*(values.get(name, [None] * size) for name in schema.names), strict=True)
     return [(start + index, list(row)) for index, row in enumerate(cells)]
 
 
-def _have_bytes(parquet: Any, number: int, pictures: str) -> list[bool]:
+def have_bytes(parquet: Any, number: int, pictures: str) -> list[bool]:
     """The file's statistics mostly tell, and spare reading the pictures."""
     group = parquet.metadata.row_group(number)
     for chunk in map(group.column, range(group.num_columns)):

@@ -79,7 +79,7 @@ class Progress:
                 self._earlier = self.journal
         if self.sidecars and not self.output:
             self.plan.leave_out(self.sidecars.exists)
-        is_finished = self._earlier is not None and self._earlier is not self.journal
+        is_finished = bool(self.output and self._earlier is self.output)
         record = {"sources": self.sources, "batch_size": self.batch_size, "finished": is_finished}
         self.plan.save_record(record | recipe._asdict(), with_stamps=True)
         if not self._earlier:
@@ -149,7 +149,8 @@ class Progress:
                 self.sidecars.write(entry, outcome["caption"])
 
     def finish(self) -> None:
-        if not self.journal or self.journal is self.output or not self.journal.path.exists():
+        """The journal becomes the output, unless that is whole already."""
+        if not self.journal or (self.output and self.output in (self.journal, self._earlier)):
             return
         if self.output:
             self._replace(self.output, self.journal.rows())

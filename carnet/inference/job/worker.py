@@ -17,6 +17,7 @@ from carnet.errors import CarnetError
 from carnet.inference.captioner import Captioner
 from carnet.inference.job.recipe import Outcome, Recipe, Task
 from carnet.models.backbones.base import as_bytes, hash_of
+from carnet.search.memory import within_memory
 
 # On a CPU a batch should take seconds, as a kill loses it.
 CPU_BATCHES = {1_000_000_000: 2, 150_000_000: 8, 0: 32}  # from this many parameters on
@@ -85,9 +86,10 @@ class Worker:
             settings = self.generator.settings
             self.generator.random.manual_seed(settings.seed + task.number * _SEED_STRIDE)
             paths = [Path(task.paths[place]) for place in pixels]
-            captions = self.captioner.describe_pixels(
-                self.generator, list(pixels.values()), paths, with_attention=False
-            )
+            with within_memory("batch_size"):
+                captions = self.captioner.describe_pixels(
+                    self.generator, list(pixels.values()), paths, with_attention=False
+                )
             for place, caption in zip(pixels, captions, strict=True):
                 outcomes[place] = caption.fields(with_alternatives=settings.n_best > 1)
         return [outcomes[place] for place in range(len(decoding))]
