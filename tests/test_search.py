@@ -22,6 +22,7 @@ from carnet.errors import CarnetError
 from carnet.metrics import DocumentFrequencies, mean_cider
 from carnet.models.decoders.ensemble import Ensemble
 from carnet.models.kernels import acceleration
+from carnet.models.kernels.int8 import has_fast_int8
 from carnet.search.consensus import by_consensus
 from carnet.search.constraints import ban, count_sentences, penalise_trigrams
 from carnet.search.generation import Generator
@@ -261,3 +262,21 @@ def test_reranking_adds_the_weighted_cosine_and_keeps_cut_captions_last():
     assert [each.tokens for each in ranked] == [[B], [A], [C]]
     assert ranked[0].score == pytest.approx(2)
     assert [each.tokens for each in reversed_] == [[A], [B], [C]]
+
+
+def test_the_text_tower_reads_in_parts_and_in_8_bits_as_the_plain_one_reads_a_caption():
+    import transformers
+    from tiny_models import SIZES, TEXT, byte_tokenizer
+
+    from carnet.models.backbones.siglip_text import SiglipText
+
+    torch.manual_seed(0)
+    (tokenizer := byte_tokenizer()).save_pretrained("siglip")
+    sizes = SIZES | {"hidden_size": 64, "num_hidden_layers": 7, "vocab_size": len(tokenizer)}
+    transformers.SiglipTextModel(transformers.SiglipTextConfig(**sizes)).save_pretrained("siglip")
+    texts, images, plain = TEXT.split() * 2, torch.randn(36, 64), SiglipText("siglip")
+    with torch.no_grad():
+        with acceleration(False):
+            expected = torch.cat([plain([x], y[None]) for x, y in zip(texts, images, strict=True)])
+        tower = SiglipText("siglip", int8=has_fast_int8(images.device))
+        torch.testing.assert_close(tower(texts, images), expected, atol=0.02, rtol=0)

@@ -23,9 +23,11 @@ from helpers import (
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from carnet import Captioner
+from carnet.cli.overrides import quote_paths
 from carnet.errors import CarnetError
 from carnet.metrics import DocumentFrequencies
 from carnet.objectives.cross_entropy import token_log_probs
+from carnet.search.banning import BANNED, Bans
 from carnet.search.generation import Generator
 from carnet.search.phrases import Phrases
 from carnet.storage.migrations import FORMAT_VERSION, upgrade_config
@@ -218,6 +220,22 @@ def test_a_banned_word_cannot_be_spelt_from_bytes(phrase, spelt):
     assert best.tokens != ids
 
 
+@pytest.mark.parametrize("kind", ["words", "subwords", "pretrained"])
+def test_the_tokens_that_are_banned_are_those_that_would_end_a_phrase(kind):
+    tokenizer = tokenizer_of(kind)
+    bans = Bans(tokenizer, ["dog", "a do", "the grass", "s ball", "café", "ten", "on the g"])
+    for text in TEXTS:
+        state = 0
+        for token in tokenizer.encode(text)[:-1]:
+            if (match := bans.numbers.states[state := bans.after(state, token)]) is None:
+                break
+            following = [bans.phrases.after(match, each) for each in range(len(tokenizer))]
+            expected = [
+                bans.verdict(x) == BANNED or n in bans.never for n, x in enumerate(following)
+            ]
+            assert bans.options(state, False).banned.tolist() == expected
+
+
 def test_a_caption_is_not_cut_on_a_banned_word():
     text = "a" * 36 + " dogs"  # ten words may have forty characters
     assert recited("characters", {text: 1}, max_length=10, beam_size=1) == [text[:-1]]
@@ -343,6 +361,10 @@ def test_the_command_line_takes_steering_text_as_it_is_typed(carnet, trained_run
     result = carnet("predict", f"ckpt={trained_run}", "image=photo.png", *steering)
     assert result.out.startswith("a red blue "), result.err
     assert holds(result.out, "green") and not holds(result.out, "circle")
+
+
+def test_a_sweep_takes_several_lists_of_words():
+    assert quote_paths(["-m", "search.ban=[],[a,b c]"])[1] == "search.ban=[],['a','b c']"
 
 
 def test_a_stored_config_that_lacks_newer_settings_gets_their_neutral_values():

@@ -46,7 +46,8 @@ def _quote_override(argument: str, sweeping: bool) -> str:
         return argument
     if not os.path.lexists(os.path.expanduser(value)):  # noqa: PTH111 - Path raises on "~nobody"
         if key in LIST_KEYS and value[0] + value[-1] == "[]":
-            return f"{name}=[{_quote_each(value[1:-1], key)}]"
+            lists = re.split(r"\],\s*\[", value[1:-1]) if sweeping else [value[1:-1]]
+            return f"{name}=" + ",".join(f"[{_quote_each(each, key)}]" for each in lists)
         if sweeping and key not in FOLDER_KEYS:
             return f"{name}={_quote_each(value, key)}"
         if _is_quoted(value):

@@ -224,7 +224,8 @@ class Captioner:
 
         backbone = self.models[0].backbone
         assert backbone is not None
-        return SiglipText(backbone.weights, backbone.commit).to(self.device)
+        int8 = backbone.precision().startswith("int8")  # as the vision tower
+        return SiglipText(backbone.weights, backbone.commit, int8).to(self.device)
 
 
 def _backbone_key(checkpoint: Checkpoint) -> str:
