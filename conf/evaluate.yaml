@@ -8,7 +8,7 @@ ckpt: null
 split: test
 save_predictions: null  # a JSON file
 device: null
-accelerate: true  # false is plain PyTorch, without the oneDNN kernels
+accelerate: true  # false is plain PyTorch in float32
 
 # Where the checkpoint's own data now lies, if it has moved.
 data:

@@ -9,7 +9,7 @@ sidecars: false  # write photo.txt beside photo.jpg, unless it exists
 device: null  # null is the GPU if there is one
 devices: 1  # processes, each with a GPU or a share of the cores; torchrun works too
 batch_size: null  # null suits the model and the device
-accelerate: true  # false is plain PyTorch, without the oneDNN kernels
+accelerate: true  # false is plain PyTorch in float32
 
 hydra:
   run:

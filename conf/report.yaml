@@ -9,7 +9,7 @@ output: null  # an HTML file; null is report_SPLIT.html in the run's folder
 max_images: 1000  # of a larger split, these are spread evenly from the lowest CIDEr to the highest
 metrics: {}  # scores to compute now, such as [clip,chair], besides those that the run has
 device: null  # null is the GPU if there is one
-accelerate: true  # false is plain PyTorch, without the oneDNN kernels
+accelerate: true  # false is plain PyTorch in float32
 trust: false  # consent to a checkpoint's components from outside carnet
 
 # Where the run's data now lies, if it has moved.

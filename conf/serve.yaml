@@ -4,7 +4,7 @@ defaults:
 
 port: 7860  # on 127.0.0.1; 0 is any free one
 device: null  # null is the GPU if there is one
-accelerate: true  # false is plain PyTorch, without the oneDNN kernels
+accelerate: true  # false is plain PyTorch in float32
 
 hydra:
   help:

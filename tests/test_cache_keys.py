@@ -85,7 +85,7 @@ def test_the_precision_in_use_is_in_the_key(served, empty_cache, monkeypatch):
     backbone = tiny()
     backbone.in_bfloat16 = True
     for has_it, precision in [(True, "bfloat16"), (False, "float32")]:
-        monkeypatch.setattr(base, "has_fast_bfloat16", lambda _, has_it=has_it: has_it)
+        monkeypatch.setattr(base, "prefers_bfloat16", lambda _, has_it=has_it: has_it)
         assert backbone.precision() == precision
         served(backbone)
     served(tiny())

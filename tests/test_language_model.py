@@ -222,6 +222,8 @@ def test_paragraphs_and_self_critical_training_resume_exactly(carnet, vlm, tmp_p
 
 def test_init_from_goes_on_with_the_parents_adapter(tuned, tmp_path):
     child = train(tmp_path, f"init_from={tuned}", "lr=0", "trainer.max_epochs=1", base=SMALL)
+    own = Captioner.load(child).checkpoints[0].settings
+    assert (own.batch_size, own.monitor, own.trainer.max_epochs) == (8, "val/cider", 1)
     assert_close(
         *(weights(run / "checkpoints/best.ckpt") for run in (tuned, child)), atol=0, rtol=0
     )

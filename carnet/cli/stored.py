@@ -21,6 +21,11 @@ RESUME_SETTINGS = (
     *("data.workers", "patience", "checkpoint_minutes", "trust", "meteor", "score_test"),
     "accelerate",
 )
+# What a tuned language model also passes on: the defaults suit a decoder that starts from nothing.
+LANGUAGE_MODEL_RECIPE = (
+    *("batch_size", "monitor", "objective.label_smoothing"),
+    *("trainer.max_epochs", "trainer.gradient_clip_val"),
+)
 
 
 def may_change_on_resuming(key: str) -> bool:
@@ -76,6 +81,10 @@ def with_parent_model(typed: Plain) -> Plain:
         if typed["trust"] is not True:
             require_no_foreign_code(stored.optimizer.algorithm.foreign_code(), path)
     config |= {key: parent[key] for key in inherited}
+    if stored.data.tokenizer == "pretrained":
+        for key in LANGUAGE_MODEL_RECIPE:
+            if not keys.keys() & {key, key.partition(".")[0] + "._target_"}:
+                _copy(key, parent, config)
     for group in _chosen_groups():
         for name in config[group].keys() & parent[group].keys() & {*WIDTHS, "pooled_region"}:
             if f"{group}.{name}" not in keys:

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from carnet.errors import require
-from carnet.models.kernels import fixed_weights, has_fast_bfloat16, swap_linear_layers
+from carnet.models.kernels import fixed_weights, prefers_bfloat16, swap_linear_layers
 from carnet.models.layout import copy_to
 from carnet.types import Features, Preprocessing, map_tensors
 
@@ -91,7 +91,7 @@ class Backbone(nn.Module, ABC):
 
     def precision(self) -> str:
         """What the frozen network computes in, on the device where it now is."""
-        reduced = self.in_bfloat16 and has_fast_bfloat16(self.current_device())
+        reduced = self.in_bfloat16 and prefers_bfloat16(self.current_device())
         return "bfloat16" if reduced else "float32"
 
     def _features(self, pixels: Tensor) -> Features:

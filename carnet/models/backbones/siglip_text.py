@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from carnet.models.backbones.hub_backbones import load_network, read_network_settings
 from carnet.models.backbones.int8_blocks import Int8Blocks
-from carnet.models.kernels import has_fast_bfloat16, swap_linear_layers
+from carnet.models.kernels import prefers_bfloat16, swap_linear_layers
 
 CPU_CAPTIONS, ACCELERATOR_CAPTIONS = 32, 256  # read at once
 LAYERS_AT_ONCE = 6
@@ -44,7 +44,7 @@ class SiglipText(nn.Module):
         ).input_ids
         device = images.device
         parts = ids.to(device).split(CPU_CAPTIONS if images.is_cpu else ACCELERATOR_CAPTIONS)
-        with torch.autocast(device.type, torch.bfloat16, has_fast_bfloat16(device)):
+        with torch.autocast(device.type, torch.bfloat16, prefers_bfloat16(device)):
             texts = torch.cat([self.network(input_ids=part).pooler_output for part in parts])
         return F.cosine_similarity(texts.float(), images.float())
 

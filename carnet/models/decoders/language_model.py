@@ -20,7 +20,7 @@ from carnet.errors import require
 from carnet.models.backbones.base import as_bytes, hash_of
 from carnet.models.backbones.published_names import published_names
 from carnet.models.decoders.base import Decoder
-from carnet.models.kernels import Linear, acceleration, has_fast_bfloat16, swap_linear_layers
+from carnet.models.kernels import Linear, acceleration, prefers_bfloat16, swap_linear_layers
 from carnet.models.kernels.frozen import freeze_linear_layers
 from carnet.models.kernels.linear import spare_rows
 from carnet.models.language import attention
@@ -176,7 +176,7 @@ class LanguageModel(Decoder):
         most = getattr(self.network.config, "max_position_embeddings", layout.longest)
         require(layout.longest <= most, f"A prompt and caption exceed this model's {most} tokens.")
         extra, device = spare_rows(len(vectors)), vectors.device
-        reduced = self.in_bfloat16 and has_fast_bfloat16(device)
+        reduced = self.in_bfloat16 and prefers_bfloat16(device)
         precision = torch.autocast(device.type, torch.bfloat16) if reduced else nullcontext()
         vectors = vectors.bfloat16() if reduced else vectors
         with attention.laid_out(layout), precision:

@@ -24,6 +24,11 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and works(lambda: torch.cpu._is_avx512_bf16_supported())
 
 
+def prefers_bfloat16(device: torch.device) -> bool:
+    """For a pretrained network. `accelerate=false` leaves it in float32."""
+    return is_accelerated() and has_fast_bfloat16(device)
+
+
 def works(trial: Callable[[], object]) -> bool:
     """Any release of PyTorch may remove a private operator, or change its arguments."""
     try:
