@@ -292,5 +292,5 @@ def test_a_sweeps_jobs_are_named_after_what_it_varies(sweep):
     logged = events.PluginTagToContent("hparams")
     assert hparams.EXPERIMENT_TAG not in logged  # which would decide every run's columns
     columns = hparams.parse_session_start_info_plugin_data(logged[hparams.SESSION_START_INFO_TAG])
-    first = "(job) decoder", "(result) test_cider", "(result) val_cider", "(result) val_count"
-    assert tuple(sorted(columns.hparams)[:4]) == first
+    first = "(best) val_cider", "(best) val_count", "(job) decoder"
+    assert tuple(sorted(columns.hparams)[:3]) == first

@@ -106,10 +106,14 @@ def _latex_scores(groups: Sequence[Group], key: str, score: Score) -> list[str]:
     shown = [_mean_and_spread(group, key, score) for group in groups]
     best = (max if score.higher_is_better else min)((mean for mean, *_ in shown), key=float)
     column = [_escape_latex(score.heading) + ("" if score.higher_is_better else r" $\downarrow$")]
+    widest = max((each for _, *spread in shown for each in spread), key=len, default=None)
     for mean, *spread in shown:
         cell = mean.replace("-", "$-$")
         cell = rf"\textbf{{{cell}}}" if mean == best and len(groups) > 1 else cell
-        column.append(cell + "".join(rf"{{\scriptsize\,$\pm$\,{each}}}" for each in spread))
+        if widest:  # a row of one run keeps the room, so that the means line up
+            tail = rf"{{\scriptsize\,$\pm$\,{spread[0] if spread else widest}}}"
+            cell += tail if spread else rf"\phantom{tail}"
+        column.append(cell)
     return column
 
 

@@ -66,8 +66,9 @@ def learning_curves(runs: Sequence[FinishedRun], scores: Mapping[str, Score]) ->
                 dots: dict[str, Any] = {"color": colour, "marker": "o", "markersize": 3}
                 axes.plot(validations["Epoch"], values.round(3), **dots, label="Validation")
             axes.axvline(run.best_epoch, color=colour, linestyle=":", linewidth=1.2)
-        if run is runs[0]:
-            panels["loss"].legend(labelcolor=_TEXT)
+    lines, labels = panels["loss"].get_legend_handles_labels()
+    firsts = {label: lines[labels.index(label)] for label in labels}
+    panels["loss"].legend(firsts.values(), firsts, labelcolor=_TEXT, loc="upper center")
     titles = {"loss": "Loss"} | {key: f"Validation {x.label}" for key, x in charted.items()}
     return {titles[key]: _as_svg(axes, panels["loss"].get_xlim()) for key, axes in panels.items()}
 
@@ -100,7 +101,8 @@ def save_sweep_plot(comparison: Comparison, key: str | None, path: Path) -> None
         groups, keys = runs, [each for each in keys if each != SYSTEM]
     columns = {key: [group.settings[key] for group in groups] for key in keys}
     numeric = [key for key in columns if all(type(x) in (int, float) for x in columns[key])]
-    key = key or max(columns, key=lambda each: (len({*columns[each]}), each in numeric))
+    telling = deciding_keys([group.settings for group in groups], keys)
+    key = key or max(columns, key=lambda k: (len({*columns[k]}), k in telling, k in numeric))
     values = list(dict.fromkeys(columns[key]))
     places = {value: value if key in numeric else at for at, value in enumerate(values)}
 

@@ -47,15 +47,15 @@ def _fill_hparams_tab(logger: Any, settings: TrainSettings, run: Run, scores: Pl
     """
     values = _flat(settings)
     logger.log_hyperparams(values)  # without scores, this only fills hparams.yaml
-    main = settings.monitor.replace("/", "_"), "val_cider", "test_cider"
+    main, swept = (settings.monitor.replace("/", "_"), "val_cider"), swept_settings(run)
     columns = {
-        **{f"(job) {key}": values.get(key, text) for key, text in swept_settings(run).items()},
-        **{f"(result) {key}": scores[key] for key in main if key in scores},
+        **{f"(best) {key}": scores[key] for key in main if key in scores},
+        **{f"(job) {key}": values.get(key, text) for key, text in swept.items()},
         **values,
     }
     plain = {k: x if isinstance(x, int | float | str) else str(x) for k, x in columns.items()}
-    writer = logger.experiment.file_writer
-    writer.add_summary(hparams_pb(plain, trial_id=str(run.folder)))
+    name = [*(f"{key}={text}" for key, text in swept.items()), "/".join(run.folder.parts[-2:])]
+    logger.experiment.file_writer.add_summary(hparams_pb(plain, trial_id=" ".join(name)))
 
 
 def _flat(settings: TrainSettings) -> dict[str, Any]:
