@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from tensorboard.plugins.hparams import metadata as hparams
 
 from carnet.analysis.finished import FinishedRun
 from carnet.analysis.shareable import run_title
+from carnet.inference.captioner import Captioner
 from carnet.metrics import scores as text_scores
 from carnet.metrics.chair import ObjectFinder
 from carnet.metrics.coco_objects import SYNONYMS
@@ -81,6 +83,7 @@ def test_chair_counts_what_neither_annotations_nor_references_have(coco, carnet)
 
     for content, message in (
         (coco | {"images": coco["images"][:2]}, "1 of the 3 images, such as 3, are not in"),
+        (coco | {"images": [{"id": n, "file_name": "x.png"} for n in CAPTIONS]}, "3 of the 3"),
         ([], "is not a COCO instances file"),
     ):
         save("other.json", content)
@@ -233,6 +236,16 @@ def test_each_job_of_a_sweep_keeps_its_scores(coco, carnet):
     jobs = [read(f"s_{number}.json") for number in range(2)]
     assert [job["overrides"]["tokenizer"] for job in jobs] == ["words", "characters"]
     assert [job["protocol"]["tokenizer"] for job in jobs] == ["ptb", "characters"]
+
+
+def test_reranking_takes_the_pixels_that_a_damaged_cache_falls_back_on(trained_run):
+    captioner, seen = Captioner.load(trained_run, "cpu"), []
+    captioner._text_tower = lambda texts, image: seen.append(image) or torch.zeros(len(texts))
+    generator = captioner.generator(method="consensus", samples=4, max_length=4)
+    generator.settings = replace(generator.settings, rerank=1)
+    pixels = torch.zeros(1, 64, 64, 3, dtype=torch.uint8)
+    captioner.n_best(generator, [pixels])
+    torch.testing.assert_close(seen[0][:1], captioner.models[0].features(pixels).pooled)
 
 
 def test_a_large_corpus_is_scored_in_parts(monkeypatch):

@@ -19,8 +19,8 @@ PHOTO_BYTES = 15_000  # 20 kB in base64
 QUALITIES = (65, 45, 25, 5)  # tried in turn, until a picture fits
 
 
-def card(path: Path, text: str, caption: Caption | None) -> dict[str, Any]:
-    if not picture_exists(path):  # a run on outside features needs no pictures
+def card(path: Path | None, text: str, caption: Caption | None) -> dict[str, Any]:
+    if path is None or not picture_exists(path):  # a run on outside features needs no pictures
         return caption_part(text, None, None)
     photo = fitted(path, PHOTO_PIXELS, PHOTO_PIXELS)
     picture = {"photo": _compressed(photo), "size": photo.size}

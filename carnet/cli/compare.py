@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from carnet.cli.launch import job_file, output_folder, typed_overrides
+from carnet.cli.launch import job_file, output_folder, refuse_idle_keys
 from carnet.errors import require, require_choice
 from carnet.files import write_text
 from carnet.metrics.plugins import metric_files
@@ -93,9 +93,7 @@ def _read(settings: CompareSettings, sources: list["Source"]) -> tuple["Split", 
         idle["images"] = "without a score that looks at them, such as metrics=[clip]"
     if not settings.metrics:
         idle["device"] = "without metrics="
-    for key in typed_overrides():
-        reason = idle.get(key.partition(".")[0])
-        require(not reason, f"{key} has no effect {reason}. Remove it.")
+    refuse_idle_keys(idle)
     stores = next((each for each in runs if each.stored_references), None)
     if stores and any(settings.data.plain().values()) and not needs & {"images", "annotations"}:
         print(f"The data is not read: {stores.folder} stores the references.", file=sys.stderr)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from carnet.cli.launch import job_file, sweep_folder, typed_overrides
+from carnet.cli.launch import job_file, refuse_idle_keys, sweep_folder, typed_overrides
 from carnet.cli.loading import LoadSettings
 from carnet.cli.tables import score_table
 from carnet.errors import require
@@ -88,9 +88,7 @@ def _require_no_idle_keys(settings: EvaluateSettings) -> None:
             idle["device"] = "with predictions="
         if not settings.references:
             idle["meteor"] = "without references="
-    for key in typed_overrides():
-        reason = idle.get(key.partition(".")[0])
-        require(not reason, f"{key} has no effect {reason}. Remove it.")
+    refuse_idle_keys(idle)
 
 
 def _score_files(settings: EvaluateSettings) -> dict[str, Any]:

@@ -107,6 +107,13 @@ def typed_overrides() -> dict[str, str]:
     return {key.lstrip("+~"): value for key, _, value in pairs}
 
 
+def refuse_idle_keys(idle: dict[str, str]) -> None:
+    """`idle` says of a key or a group when it has no effect, as in "with ckpt="."""
+    for key in typed_overrides():
+        if reason := idle.get(key.partition(".")[0]):
+            raise CarnetError(f"{key} has no effect {reason}. Remove it.")
+
+
 def _run_job(verb: Verb, config: DictConfig) -> Any:
     tune_process()
     try:

@@ -78,7 +78,7 @@ class Metrics:
                     any(picture_exists(each.path) for each in records),
                     f"{component.group} needs the pictures, and there is no {records[0].path}.",
                 )
-            annotations = {}
+            annotations: dict[str, list[Annotation]] = {}
             if "annotations" in kind.needs:
                 kind, annotations = _with_annotations(component, kind, records)
                 component = component.without("annotations")
@@ -124,7 +124,7 @@ class Metrics:
             caption=captions[0],
             alternatives=captions[1:],
             references=record.captions,
-            image=partial(open_image, record.path),
+            image=partial(open_image, record.path, use_profile=False),  # as published scores do
             annotations=annotations.get(str(record.image_id), ()),
             tokenize=SCORED_TOKENS[self.tokens],
         )

@@ -1,6 +1,6 @@
 """CHAIR (Rohrbach et al., 2018): how often captions name a COCO object that is not there."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -56,7 +56,7 @@ class ReferenceChair(Metric):
         "ref_chair_s": Score("RefCHAIRs", higher_is_better=False),
         "ref_chair_i": Score("RefCHAIRi", higher_is_better=False),
     }
-    needs = ("references", "english")
+    needs: ClassVar[Collection[str]] = ("references", "english")
 
     def __init__(self, synonyms: str | None = None) -> None:
         self.objects_in = ObjectFinder(read_synonyms(Path(synonyms)) if synonyms else SYNONYMS)
@@ -81,7 +81,7 @@ class Chair(ReferenceChair):
         "chair_s": Score("CHAIRs", higher_is_better=False),
         "chair_i": Score("CHAIRi", higher_is_better=False),
     }
-    needs = ("references", "english", "annotations")  # type: ignore[assignment]
+    needs = ("references", "english", "annotations")
     without_annotations = ReferenceChair
 
     def present(self, sample: Sample) -> set[str]:

@@ -8,7 +8,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from carnet.errors import CarnetError, require, require_choice
 from carnet.metrics.headings import SCORES, Score
@@ -26,7 +26,7 @@ BUILT_IN = {
     "meteor": "carnet.metrics.java_meteor.Meteor",
     "siglip": "carnet.metrics.clip.SiglipScore",
 }
-Need = Literal["references", "english", "alternatives", "images", "annotations"]
+NEEDS = ("references", "english", "alternatives", "images", "annotations")
 # These stand beside the scores in results, logs and tables.
 _TAKEN_KEYS = {
     *(SCORES.keys() - {"meteor"}),
@@ -43,7 +43,7 @@ class Sample:
     caption: str
     alternatives: Sequence[str]  # the system's other captions, best first
     references: Sequence[str]
-    image: Callable[[], "Image.Image"]  # opens the picture, upright and in RGB
+    image: Callable[[], "Image.Image"]  # opens the picture, upright, in RGB as stored
     annotations: Sequence[Mapping[str, Any]]  # COCO's, each with its "category" by name
     tokenize: Callable[[str], list[str]]  # as BLEU and CIDEr split text
 
@@ -63,7 +63,7 @@ class Metric(ABC):
     """The constructor gets the keys of its config, and `device` if it has that parameter."""
 
     scores: ClassVar[Mapping[str, Score]]  # by key, as in `monitor=val/KEY`
-    needs: ClassVar[Collection[Need]] = ()
+    needs: ClassVar[Collection[str]] = ()  # of NEEDS
     without_annotations: ClassVar[type["Metric"] | None] = None  # its stand-in, if there are none
 
     @abstractmethod
@@ -85,7 +85,7 @@ def metric_class(component: "Component") -> type[Metric]:
         require(re.fullmatch(r"\w+", key, re.ASCII), f"{name}: a key is letters, digits and _.")
         require(key not in _TAKEN_KEYS, f"{name}: carnet itself uses the key {key}.")
     for need in kind.needs:
-        require_choice(f"{name}: needs", need, get_args(Need))
+        require_choice(f"{name}: needs", need, NEEDS)
     return kind
 
 
