@@ -3,7 +3,7 @@
 import sys
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -69,11 +69,11 @@ def run(config: Plain) -> None:
         if plan.count == 1:
             outputs.protect(entry.path for entry in plan.entries())
             figures = {n: outputs.claim(output_folder() / f"{n}.png", FIGURE) for n in FIGURES}
-        if launched or settings.devices == 1 or plan.count == 1:
-            meeting = nullcontext(Team(launched or Rank()))
-        else:
-            meeting = started_team(settings.devices, partial(_follow, settings))  # type: ignore[assignment]
-        with meeting as team, team.together(), _worker(settings, team.rank) as worker:
+        with (
+            _team(settings, launched, plan.count) as team,
+            team.together(),
+            _worker(settings, team.rank) as worker,
+        ):
             unread = 0
             if figures:
                 _caption_one(settings, worker, progress, figures)
@@ -83,6 +83,14 @@ def run(config: Plain) -> None:
     require(not unread, f"{unread} of {plan.count} images could not be read.")
     require(not unlisted, "Some folders, shards or rows were skipped, as said above.")
     return None
+
+
+def _team(
+    settings: PredictSettings, launched: Rank | None, images: int
+) -> AbstractContextManager[Team]:
+    if launched or settings.devices == 1 or images == 1:
+        return nullcontext(Team(launched or Rank()))
+    return started_team(settings.devices, partial(_follow, settings))
 
 
 def _follow(settings: PredictSettings, rank: Rank) -> None:

@@ -221,8 +221,10 @@ def _connect(rank: Rank, listener: socket.socket | None) -> Any:
         if rank.port is None:
             store, *_ = next(dist.rendezvous("env://", timeout=PATIENCE))
         else:  # left to itself, the store would listen to the whole network
-            hosting = {"is_master": True, "master_listen_fd": listener.detach()} if listener else {}
-            store = dist.TCPStore(HOST, rank.port, timeout=PATIENCE, **hosting)
+            own = listener.detach() if listener else None
+            store = dist.TCPStore(
+                HOST, rank.port, is_master=own is not None, timeout=PATIENCE, master_listen_fd=own
+            )
     except dist.DistError as error:
         raise CarnetError(f"The ranks cannot meet: {str(error).splitlines()[0]}") from error
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # torchrun's store outlives them
