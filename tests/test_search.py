@@ -122,7 +122,8 @@ def test_many_samples_of_one_image_are_all_kept_and_unbiased():
 
 
 @pytest.mark.parametrize("size", [5, 64, 200])
-def test_drawing_by_blocks_equals_a_running_sum(size):
+def test_drawing_by_blocks_equals_a_running_sum(size, monkeypatch):
+    monkeypatch.setattr("carnet.search.selectors.FEW_PROBABILITIES", 0)
     torch.manual_seed(0)
     probs = torch.randint(0, 4, (3, size)).float()  # whole numbers add up without rounding
     rows, draws = torch.randint(0, 3, (500,)), torch.cat([torch.zeros(9), torch.rand(491)])
@@ -132,7 +133,8 @@ def test_drawing_by_blocks_equals_a_running_sum(size):
     assert probs[rows, expected].all()
 
 
-def test_samples_that_share_rows_and_keys_equal_those_that_share_nothing():
+def test_samples_that_share_rows_and_keys_equal_those_that_share_nothing(monkeypatch):
+    monkeypatch.setattr("carnet.models.decoders.search_cache.FEW_ROWS", 40)  # from the third step
     model = small_model("transformer")
     memory, no_bos = model.encode(random_features(3)), partial(ban, [BOS])
 

@@ -328,6 +328,7 @@ def test_groups_that_agree_are_made_up_for_by_beam_search():
         ({"prefix": "..."}, "holds no word"),
         ({"ban": [3]}, "must be text"),
         ({"require": ["dog"] * 17}, "at most 16"),
+        ({"require": "a red ball on grass", "beam_size": 1000}, "6 lists of 1000 beams"),
         ({"groups": 2}, "add search=diverse"),
         ({"ban": tokenizer_of("words").tokens[FIRST_WORD:]}, "No caption within the limits"),
     ],

@@ -153,12 +153,12 @@ class Captioner:
         """Each image's `search.n_best` hypotheses, best first, or as many as there are."""
         settings = generator.settings
         images = map_tensors(lambda tensor: tensor.to(self.device), tuple(images))
-        images = (self.models[0].features(images[0]), *images[1:])
+        images = (first := self.models[0].features(images[0]), *images[1:])
         memories = [model.encode(own) for model, own in zip(self.models, images, strict=True)]
         found = generator(memories, with_attention)
         require(all(found), "The model gives no caption: its weights are not finite numbers.")
         if settings.reranks:
-            pooled, tower = images[0].pooled, self._text_tower
+            pooled, tower = first.pooled, self._text_tower
             found = rerank(found, pooled, self.tokenizer, tower, settings.rerank, settings.n_best)
         return [hypotheses[: settings.n_best] for hypotheses in found]
 

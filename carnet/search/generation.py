@@ -20,10 +20,11 @@ from carnet.search.selectors import Sampler, Selector, TopK
 from carnet.search.steering import Steering
 from carnet.settings.search import SearchSettings
 from carnet.text.tokenizer import Tokenizer
-from carnet.types import Hypotheses, Memory, map_tensors, select_rows
+from carnet.types import Hypotheses, Memory, Steppable, map_tensors, select_rows
 
 CPU_ROWS, ACCELERATOR_ROWS = 1024, 8192  # decoded at once, which bounds memory
 SAMPLES_PER_ROW = 2  # roughly, as they share their first words, and end at different steps
+MOST_BEAMS = 4096
 USUAL_VOCABULARY = 2**14  # a larger one leaves room for fewer rows
 
 
@@ -46,6 +47,11 @@ class Generator:
         width = math.ceil(beams / groups)
         self.diverse = GroupedTopK(width, groups, settings.diversity_penalty, required)
         self.beam: Selector = GroupedTopK(beams, 1, 0, required) if required else TopK(beams)
+        require(
+            groups * width * self.beam.lists <= MOST_BEAMS,
+            f"search.require needs {self.beam.lists} lists of {groups * width} beams, and an image "
+            f"can have {MOST_BEAMS:,} beams. Lower search.beam_size or search.n_best.",
+        )
 
     @torch.no_grad()
     def __call__(self, memories: Sequence[Memory], with_attention: bool = False) -> Hypotheses:
@@ -92,7 +98,9 @@ class Generator:
     ) -> Hypotheses:
         """For as many images at a time as memory allows."""
         settings, members, found = self.settings, self.decoder.members, []
-        decoder, memory = (self.decoder, tuple(memories)) if members[1:] else (*members, *memories)
+        is_alone = len(members) == 1  # so it may take unequal groups, as an ensemble does not
+        decoder: Steppable = members[0] if is_alone else self.decoder
+        memory = memories[0] if is_alone else tuple(memories)
         is_sampler = isinstance(selector, Sampler)
         is_choosy = not is_sampler and (settings.n_best > 1 or settings.require)
         rows = CPU_ROWS if memories[0].pooled.is_cpu else ACCELERATOR_ROWS

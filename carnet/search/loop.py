@@ -95,9 +95,8 @@ def search(
             context = select_rows(context, to_device(active, like))
 
         beams, tokens = Beams(*(each[goes_on] for each in options)), tokens[goes_on]
-        rows = Rows.of(
-            beams.rows * log_probs.shape[1] + tokens, counts, selector.repeats, is_ragged
-        )
+        prefixes = beams.rows * log_probs.shape[1] + tokens  # a number for each distinct one
+        rows = Rows.of(prefixes, counts, selector.repeats, is_ragged)
         sources, tokens = beams.rows[rows.hypotheses], tokens[rows.hypotheses]
         beams = _in_tables(beams._replace(rows=rows.of_hypothesis), counts)
         table = rows.table

@@ -4,7 +4,7 @@ import codecs
 import re
 import unicodedata
 from collections.abc import Iterable
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from itertools import combinations
 from string import capwords
 from typing import NamedTuple, TypeVar
@@ -14,6 +14,7 @@ import regex
 from carnet.text.pieces import PieceTokenizer
 from carnet.text.scripts import PUNCTUATION, UNSPACED, is_unspaced, lower, normalise
 from carnet.text.tokenizer import Tokenizer
+from carnet.text.words import WordTokenizer
 
 _KINDS = regex.compile(
     rf"(?P<space>[\s\p{{Cc}}\u200b])|(?P<unseen>[\p{{Cf}}\p{{Variation_Selector}}])"
@@ -44,9 +45,8 @@ class _Folding(dict[int, str]):
 _folding = cache(_Folding)
 
 
-def fold(tokenizer: Tokenizer, text: str, joined: bool = False) -> str:
-    """With `joined`, punctuation within a word does not split it, so "dog's" is not "dog"."""
-    return text.translate(_folding(tokenizer.language.turkish, joined))
+def fold(tokenizer: Tokenizer, text: str) -> str:
+    return text.translate(_folding(_is_turkish(tokenizer), False))
 
 
 class Match(NamedTuple):
@@ -57,17 +57,19 @@ class Match(NamedTuple):
 
 
 class Phrases:
+    """With `joined`, punctuation within a word does not split it, so "dog's" is not "dog"."""
+
     def __init__(self, tokenizer: Tokenizer, phrases: Iterable[str], joined: bool = False) -> None:
         self.special, self.spellings = tokenizer.special, _spellings(tokenizer)
-        self.fold = partial(fold, tokenizer, joined=joined)
-        self.patterns = {_GAP.sub(" ", f" {self.fold(phrase)} ") for phrase in phrases}
+        self.folding = _folding(_is_turkish(tokenizer), joined)
+        self.patterns = {_GAP.sub(" ", f" {phrase.translate(self.folding)} ") for phrase in phrases}
         self.beginnings = {each[:end] for each in self.patterns for end in range(1, len(each))}
 
     def after(self, match: Match, token: int) -> Match | None:
         """None when the token completes a phrase, which takes the end of its last word."""
         data = match.pending + self.spellings[token]
         new, used = codecs.utf_8_decode(data, "ignore", False)
-        text = _GAP.sub(" ", match.tail + self.fold(new))
+        text = _GAP.sub(" ", match.tail + new.translate(self.folding))
         gaps = [place for place, each in enumerate(text) if each == " "]
         if any(text[start : end + 1] in self.patterns for start, end in combinations(gaps, 2)):
             return None
@@ -101,7 +103,7 @@ def folded_tokens(tokenizer: Tokenizer) -> list[str | None]:
 def usual_spellings(tokenizer: Tokenizer, phrase: str) -> list[list[int]]:
     """The tokens that the model has learnt to write a phrase with, in any usual case."""
     phrase = normalise(phrase)
-    small = lower(phrase, tokenizer.language.turkish)
+    small = lower(phrase, _is_turkish(tokenizer))
     forms = dict.fromkeys([phrase, small, small.capitalize(), capwords(small)])
     if isinstance(tokenizer, PieceTokenizer):
         spaces = ("", " ") if is_unspaced(phrase[:1]) else (" ",)
@@ -113,6 +115,10 @@ def usual_spellings(tokenizer: Tokenizer, phrase: str) -> list[list[int]]:
 
 def is_writable(tokenizer: Tokenizer, ids: Iterable[int]) -> bool:
     return {*ids}.isdisjoint([tokenizer.special.unk, *tokenizer.unwritten])
+
+
+def _is_turkish(tokenizer: Tokenizer) -> bool:
+    return isinstance(tokenizer, WordTokenizer | PieceTokenizer) and tokenizer.language.turkish
 
 
 @lru_cache(maxsize=2)

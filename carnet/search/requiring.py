@@ -64,7 +64,7 @@ class Requirements:
         longest, pad = max(map(len, lists)), self.special.pad  # no search writes it
         padded = np.array([each + [pad] * (longest - len(each)) for each in lists])
         proposed = to_device(padded[inverse], log_probs)
-        own = log_probs.gather(1, proposed).cpu().numpy()
+        own = log_probs.gather(1, proposed).float().cpu().numpy()
         best, others = best_tokens(log_probs.scatter_(1, proposed, -torch.inf), count)
         values, tokens = np.hstack([best, own]), np.hstack([others, padded[inverse]])
 

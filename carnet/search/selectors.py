@@ -11,6 +11,7 @@ from torch import Tensor
 from carnet.models.layout import to_device
 
 BLOCK = 64  # tokens whose probabilities are summed before a draw looks among them
+FEW_PROBABILITIES = 2**16  # for which one running sum is faster than blocks
 
 
 class Beams(NamedTuple):
@@ -64,7 +65,7 @@ class TopK:
 def best_tokens(log_probs: Tensor, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's highest log-probabilities [R, count], and their tokens."""
     values, tokens = log_probs.topk(min(count, log_probs.shape[1]))
-    return values.cpu().numpy(), tokens.cpu().numpy()
+    return values.float().cpu().numpy(), tokens.cpu().numpy()
 
 
 @dataclass
@@ -92,7 +93,8 @@ class Sampler:
         )
         drawn = draw_tokens(self._probabilities(log_probs), rows, own)
         gains, tokens = (
-            x.cpu().numpy().reshape(len(image), 1, -1) for x in (log_probs[rows, drawn], drawn)
+            x.cpu().numpy().reshape(len(image), 1, -1)
+            for x in (log_probs[rows, drawn].float(), drawn)
         )
         scores, *others = (each[:, None] for each in beams)
         return Extensions(Beams(scores + gains, *others), parents[:, None], tokens)
@@ -109,13 +111,17 @@ class Sampler:
 def draw_tokens(probs: Tensor, rows: Tensor, draws: Tensor) -> Tensor:
     """For each of `rows` [n], the token at which its cumulative probability reaches 1 - draw.
 
-    It finds the block first, as a running sum over the whole vocabulary is slow.
+    For many rows it finds the block first, as a running sum over the whole vocabulary is slow.
     """
     size, blocks = probs.shape[1], probs.shape[1] // BLOCK
+    shares = 1 - draws[:, None]  # above zero: a banned token is never hit
+    if len(rows) * size < FEW_PROBABILITIES:
+        sums = probs.index_select(0, rows).cumsum_(1)
+        return torch.searchsorted(sums, shares * sums[:, -1:])[:, 0].clamp_(max=size - 1)
     whole, rest = probs.split([blocks * BLOCK, size % BLOCK], dim=1)
     sums = torch.cat([whole.unflatten(1, (blocks, BLOCK)).sum(2), rest.sum(1, keepdim=True)], 1)
     before = F.pad(sums.cumsum(1), (1, 0)).index_select(0, rows)
-    targets = (1 - draws[:, None]) * before[:, -1:]  # above zero: a banned token is never hit
+    targets = shares * before[:, -1:]
     block = (torch.searchsorted(before, targets) - 1).clamp_(0, blocks)
     tokens = block * BLOCK + torch.arange(BLOCK, device=probs.device)
     own = probs.take(rows[:, None] * size + tokens.clamp(max=size - 1))

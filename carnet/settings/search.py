@@ -98,7 +98,7 @@ class SearchSettings(Settings):
         if self.method == "sample" and "beam_size" in changes:
             changes.setdefault("method", "beam")
         settings = replace(self, **changes)
-        for name in changes.keys() & METHODS_THAT_READ:
+        for name in (changes.keys() & METHODS_THAT_READ) - {"require"}:  # `check` covers that
             methods = METHODS_THAT_READ[name]
             require(
                 settings.method in methods or changes[name] == getattr(self, name),

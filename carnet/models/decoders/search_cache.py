@@ -4,19 +4,31 @@ Search reorders its hypotheses at every step. Here each word's key and value are
 and a hypothesis holds only their places.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-FEW_ROWS = 32  # for which torch's own kernel is faster, as it is one call
+from carnet.models.kernels import is_accelerated
+
+FEW_ROWS = 256  # copying that many costs less than the extra operations here
+
+
+def is_worth_storing(tokens: Tensor) -> bool:
+    is_search = is_accelerated() and tokens.is_cpu and not torch.is_grad_enabled()
+    return is_search and len(tokens) > FEW_ROWS
 
 
 class WordStore:
     """One layer's keys and values. It only grows, so every earlier state stays valid."""
 
-    def __init__(self, heads: int, head_dim: int) -> None:
-        self.words = torch.empty(0, 2, heads, head_dim)
-        self.count = 0
+    def __init__(self, cache: Tensor) -> None:
+        self.words = (
+            cache.transpose(1, 2).flatten(0, 1).unflatten(1, (2, cache.shape[1] // 2)).float()
+        )
+        self.count = len(self.words)  # of the rows of `words` [n, 2, heads, d] that are in use
 
     def attend(self, places: Tensor, projected: Tensor) -> Tensor:
         """Store a step's words, and attend to those at `places` [R, t], which end with them.
@@ -26,14 +38,9 @@ class WordStore:
         (size, _, heads, width), (rows, length) = self.words.shape, places.shape
         start, self.count = self.count, self.count + rows
         if self.count > size:
-            old, self.words = self.words, torch.empty(4 * self.count + 1024, 2, heads, width)
+            old, self.words = self.words, torch.empty(4 * self.count, 2, heads, width)
             self.words[:start] = old[:start]
         query, self.words[start : self.count] = projected.view(rows, 3, heads, -1).split([1, 2], 1)
-        if rows <= FEW_ROWS:
-            own = self.words.index_select(0, places.flatten()).view(rows, length, 2, heads, width)
-            key, value = own.permute(2, 0, 3, 1, 4).unbind()
-            query = query.view(rows, heads, 1, width).float()
-            return F.scaled_dot_product_attention(query, key, value).flatten(1).to(projected.dtype)
 
         # With time first, the softmax runs along long rows, which is ten times as fast.
         keys = self.words.flatten(0, 1).index_select(0, 2 * places.T.flatten())
@@ -44,3 +51,19 @@ class WordStore:
             values.flatten(0, 1), self.words.flatten(0, 2), per_sample_weights=weights, mode="sum"
         )
         return attended.view(rows, -1).to(projected.dtype)
+
+
+class StoredWords(NamedTuple):
+    """A decoder's state, in place of each layer's keys and values [R, 2 * heads, t, d]."""
+
+    places: Tensor  # [R, t] of each hypothesis's words, in every store
+    stores: list[WordStore]  # per layer; a list, which search does not reorder
+
+    @classmethod
+    def of(cls, cache: Sequence[Tensor]) -> Self:
+        rows, _, length, _ = cache[0].shape
+        return cls(torch.arange(rows * length).view(rows, length), list(map(WordStore, cache)))
+
+    def with_next_places(self) -> Self:
+        new = self.stores[0].count + torch.arange(len(self.places))
+        return self._replace(places=torch.cat([self.places, new[:, None]], dim=1))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -11,21 +10,14 @@ from torch import Tensor, nn
 from carnet.errors import require
 from carnet.models.attention import Keys, MakeAttention, join_heads, split_heads
 from carnet.models.decoders.base import Decoder, embedding_layer, output_layer
-from carnet.models.decoders.search_cache import WordStore
-from carnet.models.kernels import Dropout, Linear, causal_attention, is_accelerated
+from carnet.models.decoders.search_cache import StoredWords, is_worth_storing
+from carnet.models.kernels import Dropout, Linear, causal_attention
 from carnet.models.layout import EVEN_GROUPS, Groups, places_in_groups, to_device
 from carnet.settings.values import BelowOne, Few, Share, Width
 from carnet.types import Captions, DecoderOutput, Memory, StepOutput
 
 Cache = tuple[Tensor, ...]  # per layer, the keys and values so far: [R, 2 * heads, t, d]
 SelfAttention = Callable[[Tensor], Tensor]  # queries, keys and values [R, 3H] to [R, H]
-
-
-class StoredWords(NamedTuple):
-    """Takes the place of a `Cache` in search on a CPU."""
-
-    places: Tensor  # [R, t] of each hypothesis's words, in every store
-    stores: list[WordStore]  # per layer; a list, which search does not reorder
 
 
 class Layer(nn.Module):
@@ -88,14 +80,10 @@ class Transformer(Decoder):
         self.heads, self.head_dim = heads, hidden_dim // heads
         self.position_scale = position_scale
 
-    def start(self, memory: Memory) -> tuple[tuple[Keys, ...], Cache | StoredWords]:
+    def start(self, memory: Memory) -> tuple[tuple[Keys, ...], Cache]:
         keys = tuple(layer.get_submodule("attention").prepare(memory) for layer in self.layers)  # type: ignore[operator]
-        regions = memory.regions
-        assert regions is not None
-        if is_accelerated() and regions.is_cpu and not torch.is_grad_enabled():
-            stores = [WordStore(self.heads, self.head_dim) for _ in self.layers]
-            return keys, StoredWords(torch.zeros(len(regions), 0, dtype=torch.long), stores)
-        empty = regions.new_zeros(regions.shape[0], 2 * self.heads, 0, self.head_dim)
+        assert memory.regions is not None
+        empty = memory.regions.new_zeros(len(memory.regions), 2 * self.heads, 0, self.head_dim)
         return keys, (empty,) * len(self.layers)
 
     def step(
@@ -114,10 +102,11 @@ class Transformer(Decoder):
             key, value = cache[-1].chunk(2, dim=1)
             return F.scaled_dot_product_attention(query, key, value).flatten(1)
 
+        if not isinstance(state, StoredWords) and is_worth_storing(tokens):
+            state = StoredWords.of(state)
         if isinstance(state, StoredWords):
             position = tokens.new_full((1,), state.places.shape[1])
-            new = state.stores[0].count + torch.arange(len(tokens))
-            state = state._replace(places=torch.cat([state.places, new[:, None]], dim=1))
+            state = state.with_next_places()
             self_attention = [partial(store.attend, state.places) for store in state.stores]
         else:
             position = tokens.new_full((1,), state[0].shape[2])
