@@ -59,7 +59,7 @@ search:
   top_k: 0  # 0 is all
   top_p: 1.0
   seed: 0
-  samples: 64  # that vote, in consensus
+  samples: 64  # that vote, in consensus; 0 lets the beams vote
   rerank: 0.0  # the weight of SigLIP's image-text cosine, in consensus
 
 resume: null  # a run's or a sweep's folder to continue

@@ -208,6 +208,14 @@ def test_consensus_prefers_the_caption_that_the_samples_agree_with():
     assert (ranked[0].tokens, ranked[-1].tokens) == (common[0], lone)
 
 
+def test_without_samples_the_beams_vote():
+    model = small_model("vHCAttention")
+    memory = model.encode(random_features(6))
+    beams = generate(model.decoder, memory, beam_size=6)
+    voted = generate(model.decoder, memory, method="consensus", beam_size=6, samples=0)
+    assert voted == by_consensus(beams, beams, numbered_tokenizer(), FREQUENCIES) != beams
+
+
 def test_consensus_is_the_same_for_an_image_whatever_its_batch():
     model, features = small_model("vHCAttention"), random_features(20)
 

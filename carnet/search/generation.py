@@ -70,8 +70,9 @@ class Generator:
         shaping = (settings.temperature, settings.top_k, settings.top_p)
         if settings.method == "consensus":
             sampler = Sampler(settings.samples, *shaping, self.random, shared_draws=True)
-            found = run(memories, self.beam), run(memories, sampler)
-            return by_consensus(*found, self.tokenizer, self.frequencies, self.steering.allows)
+            beams = run(memories, self.beam)
+            voters = run(memories, sampler) if settings.samples else beams
+            return by_consensus(beams, voters, self.tokenizer, self.frequencies, self.steering.allows)
         if settings.method == "beam":  # the maps of a wide beam's losers would fill the memory
             return run(memories, self.beam, settings.n_best if with_attention else None)
 

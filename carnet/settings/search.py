@@ -51,7 +51,7 @@ class SearchSettings(Settings):
     top_k: Annotated[int, Between(0, 10**9)]  # 0 is all
     top_p: Annotated[float, Between(0.001, 1)]
     seed: Seed
-    samples: Hypotheses  # that vote, in consensus
+    samples: Annotated[int, Between(0, 1024)]  # that vote, in consensus; 0 lets the beams vote
     rerank: Weight  # of SigLIP's image-text cosine, in consensus
 
     def __post_init__(self) -> None:
