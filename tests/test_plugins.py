@@ -48,7 +48,7 @@ def coco():
     Path("coco/val2017").mkdir()
     for image in images:
         noise_picture(image["id"]).save(f"coco/val2017/{image['file_name']}")
-    couch = {"image_id": 2, "category_id": 63, "segmentation": [[0, 0, 1, 1]]}
+    couch = {"image_id": 2.0, "category_id": 63, "segmentation": [[0, 0, 1, 1]]}
     return {"images": images, "annotations": [couch], "categories": [{"id": 63, "name": "couch"}]}
 
 
@@ -267,7 +267,7 @@ def sweep(tmp_path_factory):
         "train", "-m", *TINY, *metrics, *options, *jobs, f"hydra.sweep.dir={folder}"
     )
     assert result.code == 0, result.err
-    assert "mBLEU-4 ↓" in result.out
+    assert "Lower is better for mBLEU-4, Count." in result.out
     return folder
 
 

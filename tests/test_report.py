@@ -89,7 +89,7 @@ def test_paragraphs(decoder, tmp_path):
     for image in report(run, tmp_path / "r.html", "split=test"):
         text = "".join(image["pieces"])
         assert text.count(".") == 2
-        assert len(image.get("maps", [])) == (len(text.split()) if decoder == "transformer" else 0)
+        assert len(image["maps"]) == len(text.split())
 
 
 def test_markup_stays_text_and_moved_data_is_found(page, carnet, tmp_path):

@@ -190,13 +190,12 @@ def _from_file(file: Path, rows: Mapping[ImageId, Row], split: Split) -> System:
 def _matched(
     rows: Mapping[ImageId, Row], known: Annotations
 ) -> tuple[dict[ImageId, Record], list[str]]:
-    """By the rows' file names, if those serve as well: another system's ids may be its own."""
+    """By id, unless the rows' file names say otherwise: a system may number images its own way."""
     by_id, ways = match(list(rows), known)
-    named = {row.file: image for image, row in rows.items() if row.file}
-    if all(Path(rows[key].file or x.path).name == x.path.name for key, x in by_id.items()) and (
-        len(by_id) >= min(len(rows), len(known.records))
-    ):
+    names_agree = all(Path(rows[k].file or x.path).name == x.path.name for k, x in by_id.items())
+    if names_agree and len(by_id) >= min(len(rows), len(known.records)):
         return by_id, ways
+    named = {row.file: image for image, row in rows.items() if row.file}
     by_name, name_ways = match(list(named), known)
     if len(by_name) < len(by_id):
         return by_id, ways

@@ -105,9 +105,8 @@ def _score_files(settings: EvaluateSettings) -> dict[str, Any]:
     for note in notes:
         print(note, file=sys.stderr)
     texts = list(captions.values())
-    scorer = Scorer(
-        groups if references else [texts], settings.tokenizer
-    )  # which tell the language
+    # Without references, the captions themselves tell the language.
+    scorer = Scorer(groups if references else [texts], settings.tokenizer)
     added, descriptions = {}, {}
     if settings.metrics:
         from carnet.inference.measuring import described, measure_file, values

@@ -13,11 +13,13 @@ def score_table(rows: Mapping[str, Mapping[str, float]], added: Mapping[str, Sco
         for key, score in {**SCORES, **added}.items()
         if any(key in scores for scores in rows.values())
     }
-    widths = [max(9, len(score.label) + 2) for score in columns.values()]
-    table = {" ": [score.label for score in columns.values()]}
+    widths = [max(9, len(score.heading) + 2) for score in columns.values()]
+    table = {" ": [score.heading for score in columns.values()]}
     for name, own in rows.items():
         table[name] = [x.shown(own[key]) if key in own else "-" for key, x in columns.items()]
     lines = [f"{name:<6}" + "".join(map(str.rjust, own, widths)) for name, own in table.items()]
+    if lower := [score.heading for score in columns.values() if not score.higher_is_better]:
+        lines.append(f"Lower is better for {', '.join(lower)}.")
     if any("bleu4" in scores and "cider" not in scores for scores in rows.values()):
         lines.append("CIDEr needs a corpus: it weighs words by how rare they are among images.")
     return "\n".join(lines)

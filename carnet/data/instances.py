@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from carnet.data.readers.locating import as_id
 from carnet.data.records import Record
 from carnet.errors import CarnetError, require
 from carnet.files import parse_json, read_text
@@ -50,8 +51,8 @@ def _read(file: Path, records: Sequence[Record]) -> dict[str, list[Annotation]]:
         categories = {each["id"]: each["name"] for each in content["categories"]}
         by_image = defaultdict(list)
         for each in content["annotations"]:
-            by_image[str(each["image_id"])].append(each)
-        names = {str(each["id"]): each.get("file_name", "") for each in content["images"]}
+            by_image[str(as_id(each["image_id"]))].append(each)
+        names = {str(as_id(each["id"])): each.get("file_name", "") for each in content["images"]}
         by_name = {name: image for image, name in names.items()}
         return {
             str(record.image_id): [

@@ -72,7 +72,9 @@ class Generator:
             sampler = Sampler(settings.samples, *shaping, self.random, shared_draws=True)
             beams = run(memories, self.beam)
             voters = run(memories, sampler) if settings.samples else beams
-            return by_consensus(beams, voters, self.tokenizer, self.frequencies, self.steering.allows)
+            return by_consensus(
+                beams, voters, self.tokenizer, self.frequencies, self.steering.allows
+            )
         if settings.method == "beam":  # the maps of a wide beam's losers would fill the memory
             return run(memories, self.beam, settings.n_best if with_attention else None)
 
