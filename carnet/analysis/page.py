@@ -179,7 +179,7 @@ def _images(
         record = there.get(place)  # its picture may have been deleted since
         texts = [side.system.captions[place][0] for side in sides]
         captions = [next(each) if record else None for each in replays]
-        image = card(record and record.path, texts[0], captions[0])
+        image = card(record.path if record else None, texts[0], captions[0])
         image |= remarks(sides[0], place)
         if len(sides) > 1:
             other = caption_part(texts[1], captions[1], image.get("size"))
