@@ -31,6 +31,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(usage, *lines, sep="\n", file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2
 
+    from carnet.cli.process import tune_process
+
+    tune_process()  # which also speeds the imports that follow
     from carnet.cli.launch import launch
 
     try:
