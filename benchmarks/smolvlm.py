@@ -40,8 +40,14 @@ class Ours:
         self.captioner = Captioner.load(run)
 
     def captioning(self, paths: list[Path]) -> Work:
-        lengths = {"min_length": TOKENS - 1, "max_length": TOKENS - 1}  # and the end token
-        return lambda: self.captioner.caption(paths, beam_size=BEAM, **lengths)
+        captioner = self.captioner
+        generator = captioner.generator(beam_size=BEAM, min_length=TOKENS)
+        generator.max_length = TOKENS - 1  # in tokens, as the peer's; then comes the end token
+
+        def caption() -> object:
+            return captioner.describe_pixels(generator, list(map(captioner.pixels, paths)), paths)
+
+        return caption
 
     def training_step(self) -> Work:
         [model], tokenizer, texts = self.captioner.models, self.captioner.tokenizer, sentences()

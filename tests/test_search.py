@@ -216,6 +216,14 @@ def test_without_samples_the_beams_vote():
     assert voted == by_consensus(beams, beams, numbered_tokenizer(), FREQUENCIES) != beams
 
 
+def test_a_sampling_setting_is_refused_while_the_beams_vote():
+    voting = configured().search.updated({"method": "consensus", "samples": 0})
+    with pytest.raises(CarnetError, match=r"search\.temperature has no effect while the beams"):
+        voting.updated({"temperature": 0.5})
+    for others in ({"samples": 8}, {"method": "sample"}):
+        assert voting.updated({"temperature": 0.5} | others).temperature == 0.5
+
+
 def test_consensus_is_the_same_for_an_image_whatever_its_batch():
     model, features = small_model("vHCAttention"), random_features(20)
 

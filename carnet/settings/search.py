@@ -88,6 +88,10 @@ class SearchSettings(Settings):
         return bool(self.prefix or self.ban or self.require)
 
     @property
+    def draws(self) -> bool:
+        return self.method == "sample" or (self.method == "consensus" and self.samples > 0)
+
+    @property
     def reranks(self) -> bool:
         return self.method == "consensus" and self.rerank > 0
 
@@ -104,6 +108,11 @@ class SearchSettings(Settings):
                 settings.method in methods or changes[name] == getattr(self, name),
                 f"search.{name} has no effect on search={settings.method}: "
                 f"add search={methods[0]}.",
+            )
+            require(
+                settings.draws or "sample" not in methods or changes[name] == getattr(self, name),
+                f"search.{name} has no effect while the beams vote: "
+                "add search=sample, or raise search.samples from 0.",
             )
         return settings
 

@@ -13,7 +13,7 @@ class MergingLora(LoraLinear):
     merged_from: tuple[Tensor, ...] = ()  # the adapter's values, as they were then
     matrix: Tensor | None = None
 
-    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor) -> Tensor:
         if (dtype := onednn_dtype(x)) is None:
             return super().forward(x)
         down, up, scale = self.lora_A["default"], self.lora_B["default"], self.scaling["default"]
