@@ -6,6 +6,7 @@ ckpt: null  # needed: a file, a run folder, an exported folder or a name on the 
 output: ???  # a new .ckpt file, .onnx file or FOLDER/
 backbone: false  # include it, so that the export works offline; ONNX always does
 half: false  # store the head and decoder in half precision
+seen_images: true  # their hashes and 8 x 8 grey thumbnails, by which leaks are found; never in ONNX
 
 hydra:
   help:

@@ -109,6 +109,12 @@ def test_a_folder_names_no_path_or_account(carnet, trained_run):
     assert not any(b"ann/" in Path("public", x).read_bytes() for x in ("carnet.json", "README.md"))
 
 
+def test_the_list_of_seen_images_can_be_left_out(carnet, exported):
+    assert carnet("export", f"ckpt={exported}", "output=lean/", "seen_images=false").code == 0
+    assert read(exported / "images.json") and read("lean/images.json") is None
+    assert described("lean") == described(exported)
+
+
 def test_only_a_new_folder_or_a_fresh_clone_is_written_to(carnet, exported):
     Path("clone/.git").mkdir(parents=True)
     assert carnet("export", f"ckpt={exported}", "output=clone", "half=true").code == 0

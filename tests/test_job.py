@@ -6,12 +6,15 @@ import os
 import random
 import shutil
 import signal
+import socket
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
 
 import pytest
-from helpers import read, run_carnet
+from helpers import ROOT, read, run_carnet
 from layouts import as_parquet, as_tar, jpeg, put
 from layouts import read as read_data
 
@@ -114,6 +117,42 @@ def test_a_finished_job_captions_only_new_and_changed_pictures(predict, captione
     assert found["photos/a/1.jpg"]["image_id"] == "photos/a/1.jpg"  # two have that name now
 
 
+def test_a_moved_picture_has_one_row(predict):
+    shutil.rmtree("photos/b")
+    predict("image=photos", "output=b.csv")
+    Path("photos/a").rename("photos/c")
+    assert predict("image=photos", "output=b.csv").code == 0
+    assert [row["path"] for row in rows("b.csv")] == [f"photos/c/{n}.jpg" for n in range(7)]
+
+
+def test_the_same_words_in_another_folder_name_other_pictures(predict, monkeypatch):
+    output = Path("all.jsonl").absolute()
+    os.utime("photos/b/0.jpg", (0, 0))
+    monkeypatch.chdir("photos/a")
+    assert predict("image=.", f"output={output}").code == 0
+    before = output.read_bytes()
+    monkeypatch.chdir("../b")
+    assert "other images" in predict("image=.", f"output={output}").err
+    assert output.read_bytes() == before
+
+
+def test_an_update_that_dies_at_once_leaves_no_stale_caption(predict, captioned):
+    arguments = "image=photos/a", "output=a.parquet", "batch_size=4"
+    predict(*arguments)
+    put(Path(), {name: jpeg(50 + number) + b" " for number, name in enumerate(NAMES[:7])})
+    stopped(predict, *arguments, batches=1)
+    Path("a.parquet.partial").write_text("")
+    captioned.clear()
+    assert predict(*arguments).code == 0 and captioned == NAMES[:7]
+
+
+def test_a_sidecar_that_cannot_be_written_is_listed_and_the_rest_are_done(predict):
+    Path("photos/a/.carnet-0.partial").mkdir()
+    result = predict("image=photos", "sidecars=true")
+    assert result.code == 1 and "0.txt: it cannot be written" in result.err
+    assert len(list(Path("photos").rglob("*.txt"))) == 13
+
+
 def test_no_model_is_mixed_in_but_a_finished_json_file_is_replaced(predict, trained_run):
     other = f"ckpt=[{trained_run},{trained_run}]"
     for name in ("a.jsonl", "a.json"):
@@ -146,7 +185,7 @@ def test_a_users_file_is_safe_even_beside_a_jobs_record(name, content):
     output = Path(name.removesuffix(".partial"))
     put(Path(), {name: content, f".{output}.job": "", "1.jpg": ""})
     with planned(listed("1.jpg")[0]) as plan, pytest.raises(CarnetError, match="exists already"):
-        Progress(plan, ["1.jpg"], output, sidecars=False)
+        Progress(plan, ["1.jpg"], output, sidecars=None)
 
 
 def test_a_job_runs_once_at_a_time(predict):
@@ -193,6 +232,16 @@ def test_two_ranks_write_what_one_does(predict, monkeypatch):
     monkeypatch.setattr(Team, "lead", lead_slowly)
     two = predict(*SAMPLED, "output=two.jsonl", "devices=2", "device=cpu")
     assert two == one and rows("two.jsonl") == rows("one.jsonl")
+
+
+def test_each_job_of_a_sweep_under_torchrun_is_whole(predict, trained_run):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *address]
+    sweep = ["--multirun", "image=photos/a,photos/b", "output=a.json", "batch_size=2", "device=cpu"]
+    command = [*torchrun, ROOT / "predict.py", *sweep, f"ckpt={trained_run}"]
+    subprocess.run(command, check=True, timeout=300)
+    assert [row["path"] for job in (0, 1) for row in read(f"a_{job}.json")] == NAMES
 
 
 def test_the_next_batch_is_decoded_while_the_model_runs(predict, monkeypatch):
@@ -295,6 +344,14 @@ def test_one_pass_over_shards_keeps_only_the_last(monkeypatch):
     assert sum(each.parent in tar_members._indexes for each in paths) == tar_members.RECENT_ARCHIVES
     assert len(parquet_cells._recent.held) == parquet_cells.RECENT_GROUPS
     assert list(map(read_picture, random.Random(0).choices(paths, k=99))) == [b"a"] * 99
+
+
+def test_one_pass_over_large_row_groups_keeps_only_the_last_copies(monkeypatch, empty_cache):
+    monkeypatch.setattr(parquet_cells, "_recent", parquet_cells._RecentGroups())
+    monkeypatch.setattr(parquet_cells, "MEMORY_BYTES", 0)
+    put(Path(), {"a.parquet": as_parquet([{"image": b"a"}] * 12, row_group_size=2)})
+    assert [read_picture(each.path) for each in listed("a.parquet")[0]] == [b"a"] * 12
+    assert len(list(empty_cache.rglob("*.arrow"))) == parquet_cells.RECENT_GROUPS
 
 
 @pytest.mark.parametrize(

@@ -220,9 +220,13 @@ def test_paragraphs_and_self_critical_training_resume_exactly(carnet, vlm, tmp_p
     assert_same_run(unbroken, broken)
 
 
-def test_init_from_goes_on_with_the_parents_adapter(tuned, tmp_path):
-    child = train(tmp_path, f"init_from={tuned}", "lr=0", "trainer.max_epochs=1", base=SMALL)
-    own = Captioner.load(child).checkpoints[0].settings
+def test_init_from_goes_on_with_the_parents_adapter_and_tokenizer(tuned, tmp_path, monkeypatch):
+    monkeypatch.delattr(transformers.AutoProcessor, "from_pretrained")  # as when offline
+    changes = "lr=0", "trainer.max_epochs=1", "encoder.bfloat16=false"
+    child = train(tmp_path, f"init_from={tuned}", *changes, base=SMALL)
+    captioner = Captioner.load(child)
+    own = captioner.checkpoints[0].settings
+    assert captioner.models[0].backbone.precision() == "float32"
     assert (own.batch_size, own.monitor, own.trainer.max_epochs) == (8, "val/cider", 1)
     assert_close(
         *(weights(run / "checkpoints/best.ckpt") for run in (tuned, child)), atol=0, rtol=0
@@ -231,8 +235,11 @@ def test_init_from_goes_on_with_the_parents_adapter(tuned, tmp_path):
 
 def test_what_cannot_work_is_refused(carnet, vlm, tmp_path):
     mixing = tiny_models.language_model(tmp_path / "lm", "lfm2")
+    partial = tiny_models.language_model(tmp_path / "partial")
+    (partial / "model.safetensors").unlink()
     for overrides, message in [
         ([*TINY, "decoder=language_model", f"decoder.weights={mixing}"], "outside attention"),
+        ([*TINY, "decoder=language_model", f"decoder.weights={partial}"], "Cannot load the"),
         ([*SMALL, *vlm, "decoder.tuning=frozen"], "Nothing would learn"),
         ([*SMALL, *vlm, "data.tokenizer=words"], "go together"),
     ]:

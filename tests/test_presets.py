@@ -4,6 +4,7 @@ from helpers import compose, configured, noise_picture, numbered_tokenizer, trai
 
 from carnet import Captioner
 from carnet.cli.launch import CONF
+from carnet.models.backbones.choice import BACKBONES
 from carnet.models.build import build_model
 
 SOURCES = sorted(
@@ -32,6 +33,13 @@ def test_carnet_attention_has_the_sources_sizes():
     attention = build_model(config, None, 2048, numbered_tokenizer()).decoder.attention
     assert (attention.key.weight.shape, attention.gate.weight.shape) == ((1024, 2048), (2048, 1024))
     assert config.data.splits == [0.6, 0.3, 0.1]
+
+
+def test_every_encoder_takes_the_keys_of_its_config():
+    for name in {path.stem for path in (CONF / "encoder").glob("*.yaml")} - {"timm"}:
+        if name not in ("densecap", "bottomup"):  # which are files, not networks
+            encoder = configured("experiment=clipcap", f"encoder={name}").encoder
+            assert encoder.bind(encoder.resolve(BACKBONES))
 
 
 @pytest.mark.parametrize("decoder", ["vI", "vHC"])

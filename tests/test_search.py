@@ -12,6 +12,7 @@ from helpers import (
     SEP,
     UNK,
     configured,
+    noise_picture,
     numbered_tokenizer,
     random_captions,
     random_features,
@@ -212,16 +213,19 @@ def test_without_samples_the_beams_vote():
     model = small_model("vHCAttention")
     memory = model.encode(random_features(6))
     beams = generate(model.decoder, memory, beam_size=6)
-    voted = generate(model.decoder, memory, method="consensus", beam_size=6, samples=0)
-    assert voted == by_consensus(beams, beams, numbered_tokenizer(), FREQUENCIES) != beams
+    vote = partial(generate, model.decoder, memory, method="consensus", beam_size=6, samples=0)
+    assert vote() == by_consensus(beams, beams, numbered_tokenizer(), FREQUENCIES, temperature=1)
+    alone = by_consensus(beams, [own[:1] for own in beams], numbered_tokenizer(), FREQUENCIES)
+    cold, warm = vote(temperature=0.001), vote(temperature=100)
+    assert [own[0].tokens for own in cold] == [own[0].tokens for own in alone]
+    assert [own[0].tokens for own in cold] != [own[0].tokens for own in warm]
 
 
-def test_a_sampling_setting_is_refused_while_the_beams_vote():
-    voting = configured().search.updated({"method": "consensus", "samples": 0})
-    with pytest.raises(CarnetError, match=r"search\.temperature has no effect while the beams"):
-        voting.updated({"temperature": 0.5})
-    for others in ({"samples": 8}, {"method": "sample"}):
-        assert voting.updated({"temperature": 0.5} | others).temperature == 0.5
+def test_a_sampling_setting_is_refused_while_the_beams_vote(carnet, trained_run):
+    noise_picture(0).save("photo.png")
+    voting = f"ckpt={trained_run}", "image=photo.png", "search=consensus", "search.samples=0"
+    assert carnet("predict", *voting).code == 0
+    assert "no effect while the beams vote" in carnet("predict", *voting, "search.top_p=0.5").err
 
 
 def test_consensus_is_the_same_for_an_image_whatever_its_batch():

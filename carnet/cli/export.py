@@ -28,6 +28,7 @@ class ExportSettings(Settings):
     output: str
     backbone: bool  # include it, so that the export works offline
     half: bool  # store the head and decoder in half precision
+    seen_images: bool  # include the list of the images that the model has seen
     search: Plain
     trust: bool
 
@@ -121,7 +122,8 @@ def _for_others(checkpoint: "Checkpoint", settings: ExportSettings) -> "Checkpoi
     checkpoint = with_pretrained_weights(checkpoint, everything=settings.backbone)
     if checkpoint.settings.encoder.get("weights") != weights:
         print("The backbone is included, as its weights came from a folder.")
-    return replace(checkpoint, settings=_without_paths(checkpoint.settings))
+    images = checkpoint.images if settings.seen_images else None
+    return replace(checkpoint, settings=_without_paths(checkpoint.settings), images=images)
 
 
 def _without_paths(settings: TrainSettings) -> TrainSettings:

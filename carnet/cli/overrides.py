@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from carnet.settings.model import MODEL_GROUPS
+
 PATH_KEYS = {
     *("ckpt", "image", "output", "predictions", "references", "resume", "init_from"),
     *("word_vectors", "run", "runs", "baseline", "save_predictions", "encoder.root"),
@@ -33,6 +35,7 @@ def quote_paths(arguments: Sequence[str]) -> list[str]:
     if any(argument.startswith(("resume=", "init_from=")) for argument in arguments):
         # These belong to the stored run's groups, which Hydra has not composed.
         stored = tuple(f"{key}=" for key in PATH_KEYS if "." in key)
+        stored += tuple(f"{group}." for group in (*MODEL_GROUPS, "optimizer"))
         arguments = [f"++{each}" if each.startswith(stored) else each for each in arguments]
     return [_quote_override(argument, sweeping) for argument in arguments]
 

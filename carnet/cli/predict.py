@@ -21,6 +21,7 @@ from carnet.inference.job.plan import Entry, planned
 from carnet.inference.job.progress import Progress
 from carnet.inference.job.ranks import Rank, Team, started_team
 from carnet.inference.job.recipe import Outcome, Task
+from carnet.inference.job.sidecars import Sidecars
 from carnet.settings.base import Plain
 from carnet.settings.values import Between
 from carnet.storage.output_kinds import CAPTIONS, FIGURE
@@ -55,16 +56,17 @@ def run(config: Plain) -> None:
             return _follow(settings, launched)
 
     sources = [settings.image] if isinstance(settings.image, str) else settings.image
-    outputs, unlisted = Outputs(sources), list[str]()
+    outputs, skipped = Outputs(sources), list[str]()
     output = outputs.claim(job_file(settings.output), CAPTIONS)
     folder = Path(settings.image_folder) if settings.image_folder else None
 
     def skip(fault: str) -> None:
         _say(f"Skipped {fault}")
-        unlisted.append(fault)
+        skipped.append(fault)
 
     with planned(list_pictures(sources, skip, folder, output)) as plan:
-        progress = Progress(plan, sources, output, settings.sidecars)
+        sidecars = Sidecars(plan, skip) if settings.sidecars else None
+        progress = Progress(plan, [*sources, *([str(folder)] if folder else [])], output, sidecars)
         figures = {}
         if plan.count == 1:
             outputs.protect(entry.path for entry in plan.entries())
@@ -81,7 +83,7 @@ def run(config: Plain) -> None:
                 unread = _caption_many(settings, worker, progress, team)
             progress.finish()
     require(not unread, f"{unread} of {plan.count} images could not be read.")
-    require(not unlisted, "Some folders, shards or rows were skipped, as said above.")
+    require(not skipped, "Some folders, shards, rows or sidecars were skipped, as said above.")
     return None
 
 

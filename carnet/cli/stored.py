@@ -83,7 +83,8 @@ def with_parent_model(typed: Plain) -> Plain:
     config |= {key: parent[key] for key in inherited}
     if stored.data.tokenizer == "pretrained":
         for key in LANGUAGE_MODEL_RECIPE:
-            if not keys.keys() & {key, key.partition(".")[0] + "._target_"}:
+            is_in_both = all(name in own for own, name in map(locate, (parent, config), [key] * 2))
+            if is_in_both and key not in keys:
                 _copy(key, parent, config)
     for group in _chosen_groups():
         for name in config[group].keys() & parent[group].keys() & {*WIDTHS, "pooled_region"}:
@@ -92,6 +93,9 @@ def with_parent_model(typed: Plain) -> Plain:
     for key in keys:
         if "." in key and key.partition(".")[0] in (*MODEL_GROUPS, "optimizer"):
             _copy(key, typed, config)
+    encoder = config["encoder"]
+    if "encoder.bfloat16" in keys and "encoder.int8" not in keys and encoder.get("int8"):
+        encoder["int8"] = encoder["bfloat16"]  # float32 is what was asked for
     return config
 
 

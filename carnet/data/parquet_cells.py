@@ -27,7 +27,7 @@ from carnet.files import atomic_write, cache_root
 
 MEMORY_BYTES = 256 << 20  # for decoded row groups, in each process
 MAX_DECODES = 6  # of one row group: enough for the check and a pass over each split
-RECENT_GROUPS = 2  # held, of those that were decoded only once: one pass needs no more
+RECENT_GROUPS = 2  # held or copied, of those that were decoded only once: one pass needs no more
 BATCH_ROWS = 32
 _SCHEMA = pa.schema([("picture", pa.large_binary())])
 
@@ -100,7 +100,7 @@ class _RecentGroups:
             if group not in self.held:
                 with suppress(OSError, pa.ArrowException):  # no copy, or a damaged one
                     return _read_copy(group, row)
-                self.decodes[group] += 1
+                self._count_decode(group)
                 if self.can_copy and (size > MEMORY_BYTES or self.decodes[group] > MAX_DECODES):
                     try:
                         _write_copy(group)
@@ -111,11 +111,16 @@ class _RecentGroups:
             self.held.move_to_end(group)
             return self.held[group][0][row]
 
-    def _hold(self, group: RowGroup, size: int) -> None:
+    def _count_decode(self, group: RowGroup) -> None:
+        self.decodes[group] += 1
         if self.decodes[group] == 1:
             self.once.append(group)
             if len(self.once) > RECENT_GROUPS and self.decodes[old := self.once.popleft()] == 1:
                 self.held.pop(old, None)
+                with suppress(OSError):
+                    old.copy.unlink()
+
+    def _hold(self, group: RowGroup, size: int) -> None:
         while self.held and size + sum(each for _, each in self.held.values()) > MEMORY_BYTES:
             self.held.popitem(last=False)
         pictures = list(_decode(group))

@@ -1,6 +1,7 @@
 """The files inside an uncompressed tar archive, read in place."""
 
 import errno
+import io
 import os
 import posixpath
 import tarfile
@@ -68,6 +69,12 @@ def scan_archive(
         raise tarfile.ReadError(f"the archive is cut short or damaged {place}")
 
 
+class _Member(tarfile.ExFileObject):
+    def fileno(self) -> int:
+        """Pillow asks, and expects this refusal where `tarfile` raises AttributeError."""
+        raise io.UnsupportedOperation("fileno")
+
+
 @contextmanager
 def open_member(archive: Path, stamp: str, name: str) -> Iterator[IO[bytes]]:
     """No file stays open afterwards, so threads and workers share no position. Raises OSError."""
@@ -77,6 +84,7 @@ def open_member(archive: Path, stamp: str, name: str) -> Iterator[IO[bytes]]:
         file.seek(offset)
         try:
             rest = open_archive(file)
+            rest.fileobject = _Member
             if not (first := rest.next()) or not (member := rest.extractfile(first)):
                 raise tarfile.ReadError("the member has gone")
             yield member

@@ -1,6 +1,7 @@
 """Consensus decoding, or minimum Bayes risk (MBR): the caption that the samples agree with most."""
 
-from collections import Counter
+import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from carnet.metrics import DocumentFrequencies, mean_cider
@@ -14,10 +15,12 @@ def by_consensus(
     tokenizer: Tokenizer,
     frequencies: DocumentFrequencies,
     allows: Callable[[list[int]], bool] = lambda _: True,
+    temperature: float = math.inf,
 ) -> Hypotheses:
     """Rank beams and samples by their mean CIDEr-D against the samples.
 
-    Every sample votes, but only one that `allows` accepts can be chosen.
+    Every sample votes, but only one that `allows` accepts can be chosen. Beams are not drawn
+    by their probability, so where they vote, a `temperature` weighs each by exp(score / it).
     """
 
     def counted(tokens: Sequence[int]) -> tuple[int, ...]:
@@ -31,7 +34,10 @@ def by_consensus(
         candidates = {
             words[tuple(each.tokens)]: each for each in worst_first if allows(each.tokens)
         }
-        votes = Counter(words[tuple(each.tokens)] for each in own_samples)
+        votes = defaultdict[tuple[int, ...], float](float)
+        best = max((each.score for each in own_samples), default=0.0)
+        for each in own_samples:
+            votes[words[tuple(each.tokens)]] += math.exp((each.score - best) / temperature)
         if not (candidates and votes):
             ranked.append(own_beams)
             continue

@@ -69,11 +69,13 @@ class Generator:
         settings, run = self.settings, partial(self._search, with_attention=with_attention)
         shaping = (settings.temperature, settings.top_k, settings.top_p)
         if settings.method == "consensus":
-            sampler = Sampler(settings.samples, *shaping, self.random, shared_draws=True)
-            beams = run(memories, self.beam)
-            voters = run(memories, sampler) if settings.samples else beams
+            beams = voters = run(memories, self.beam)
+            if settings.samples:
+                sampler = Sampler(settings.samples, *shaping, self.random, shared_draws=True)
+                voters = run(memories, sampler)
+            temperature = math.inf if settings.samples else settings.temperature
             return by_consensus(
-                beams, voters, self.tokenizer, self.frequencies, self.steering.allows
+                beams, voters, self.tokenizer, self.frequencies, self.steering.allows, temperature
             )
         if settings.method == "beam":  # the maps of a wide beam's losers would fill the memory
             return run(memories, self.beam, settings.n_best if with_attention else None)

@@ -12,8 +12,7 @@ from carnet.data.images import image_suffixes, open_image
 from carnet.errors import CarnetError, require
 from carnet.figures.fonts import is_right_to_left
 from carnet.serve.shared import SharedCaptioner
-from carnet.settings.base import Plain
-from carnet.settings.search import METHODS, METHODS_THAT_READ
+from carnet.settings.search import METHODS, is_read
 
 CUT = "This was cut at the length limit, before the model had ended it."
 SHOWN_BY_BROWSERS = (".jpg", ".jpeg", ".jfif", ".png", ".gif", ".webp", ".avif", ".bmp")
@@ -33,7 +32,6 @@ class _Range(NamedTuple):
     step: float
 
 
-_READERS = METHODS_THAT_READ | {"seed": METHODS_THAT_READ["temperature"]}
 _SLIDERS = {
     "n_best": _Range("Number of results", 1, 10, 1),
     "beam_size": _Range("Beam size", 1, 10, 1),
@@ -67,6 +65,9 @@ def build_page(captioner: SharedCaptioner, uploads: Path) -> gr.Blocks:
         del ranges["sentences"]
     direction = {"rtl": is_right_to_left(captioner.example.text)}
 
+    def reads(method: str, setting: str) -> bool:
+        return is_read(setting, method, start["samples"])
+
     def uploaded(upload: dict[str, Any]) -> Path:
         path = Path(upload["path"] or "").resolve()
         require(path.is_relative_to(uploads), "Only an uploaded photo can be captioned.")
@@ -76,7 +77,7 @@ def build_page(captioner: SharedCaptioner, uploads: Path) -> gr.Blocks:
         if not upload:
             return _no_results()
         chosen = dict(zip([*ranges, *_TEXTS], values, strict=True))
-        chosen = {name: value for name, value in chosen.items() if _reads(method, name)}
+        chosen = {name: value for name, value in chosen.items() if reads(method, name)}
         for name in chosen.keys() & ranges:
             value, (_, lowest, highest, step) = chosen[name], ranges[name]
             if not (isinstance(value, int | float) and lowest <= value <= highest):
@@ -101,7 +102,7 @@ def build_page(captioner: SharedCaptioner, uploads: Path) -> gr.Blocks:
         return gr.skip()
 
     def show_controls(method: str) -> list[Any]:
-        return [gr.update(visible=_reads(method, name)) for name in [*ranges, *_TEXTS]]
+        return [gr.update(visible=reads(method, name)) for name in [*ranges, *_TEXTS]]
 
     with gr.Blocks(title="carnet", analytics_enabled=False) as page:
         gr.Markdown("# carnet\nDrop a photo to caption it.")
@@ -119,9 +120,12 @@ def build_page(captioner: SharedCaptioner, uploads: Path) -> gr.Blocks:
         with gr.Row():
             with gr.Column(scale=2):
                 method = gr.Radio(list(METHODS), value=start["method"], label="Search")
-                texts = [_textbox(name, start, **direction) for name in _TEXTS]
+                texts = [
+                    _textbox(name, start[name], reads(start["method"], name), **direction)
+                    for name in _TEXTS
+                ]
                 sliders = [
-                    _slider(own, start[name], _reads(start["method"], name))
+                    _slider(own, start[name], reads(start["method"], name))
                     for name, own in ranges.items()
                 ]
             with gr.Column(scale=3):
@@ -150,10 +154,6 @@ def _no_results() -> tuple[Any, ...]:
     return "", gr.update(visible=False), gr.update(visible=False), None
 
 
-def _reads(method: str, setting: str) -> bool:
-    return method in _READERS.get(setting, METHODS)
-
-
 def _widened(own: _Range, value: float) -> _Range:
     return own._replace(lowest=min(own.lowest, value), highest=max(own.highest, value))
 
@@ -165,9 +165,8 @@ def _slider(own: _Range, value: float, visible: bool) -> gr.Slider:
     )
 
 
-def _textbox(name: str, start: Plain, rtl: bool) -> gr.Textbox:
+def _textbox(name: str, value: str | list[str], visible: bool, rtl: bool) -> gr.Textbox:
     label, placeholder = _TEXTS[name]
-    value, visible = start[name], _reads(start["method"], name)
     text = value if isinstance(value, str) else ", ".join(value)
     return gr.Textbox(
         text, label=label, placeholder=placeholder, max_lines=1, rtl=rtl, visible=visible

@@ -29,6 +29,12 @@ METHODS_THAT_READ = {
 }
 
 
+def is_read(setting: str, method: str, samples: int) -> bool:
+    if setting in ("top_k", "top_p", "seed"):
+        return method == "sample" or (method == "consensus" and samples > 0)
+    return method in METHODS_THAT_READ.get(setting, METHODS)
+
+
 @dataclass(frozen=True)
 class SearchSettings(Settings):
     group = "search"
@@ -88,10 +94,6 @@ class SearchSettings(Settings):
         return bool(self.prefix or self.ban or self.require)
 
     @property
-    def draws(self) -> bool:
-        return self.method == "sample" or (self.method == "consensus" and self.samples > 0)
-
-    @property
     def reranks(self) -> bool:
         return self.method == "consensus" and self.rerank > 0
 
@@ -110,7 +112,8 @@ class SearchSettings(Settings):
                 f"add search={methods[0]}.",
             )
             require(
-                settings.draws or "sample" not in methods or changes[name] == getattr(self, name),
+                is_read(name, settings.method, settings.samples)
+                or changes[name] == getattr(self, name),
                 f"search.{name} has no effect while the beams vote: "
                 "add search=sample, or raise search.samples from 0.",
             )

@@ -79,11 +79,15 @@ def first_model(
 
     train, data = corpus.splits["train"], settings.data
     tokenizer = parent.tokenizer if parent else None
-    if parent and isinstance(tokenizer, PretrainedTokenizer) and settings.decoder.get("settings"):
-        require(  # the language model came with an export, so there is no tokenizer to fetch
-            settings.decoder.get("prompt") == parent.settings.decoder.get("prompt"),
-            "decoder.prompt cannot change where init_from includes its language model.",
-        )
+    is_same_model = parent and all(
+        settings.decoder.get(key) == parent.settings.decoder.get(key)
+        for key in ("weights", "revision", "prompt")
+    )
+    require(  # the language model came with an export, so there is no tokenizer to fetch
+        is_same_model or not (parent and settings.decoder.get("settings")),
+        "decoder.prompt cannot change where init_from includes its language model.",
+    )
+    if is_same_model and isinstance(tokenizer, PretrainedTokenizer):
         own = PretrainedTokenizer(
             tokenizer.definition, tokenizer.prompt, data.paragraphs, tokenizer.language
         )

@@ -58,7 +58,8 @@ def build_trainer(settings: TrainSettings, **parts: Any) -> Trainer:
     require(flags.get("limit_train_batches") != 0, "trainer.limit_train_batches must be above 0.")
     if flags["precision"] == "auto":
         on_gpu = flags.get("accelerator") != "cpu" and torch.cuda.is_available()
-        native = on_gpu and has_fast_bfloat16(torch.device("cuda"))
+        in_float32 = not settings.accelerate or settings.decoder.get("bfloat16") is False
+        native = on_gpu and not in_float32 and has_fast_bfloat16(torch.device("cuda"))
         flags["precision"] = "bf16-mixed" if native else "32-true"
     slurm = [SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else []
     parts = {"logger": False, **parts, "plugins": [*parts.get("plugins", []), *slurm]}

@@ -83,6 +83,11 @@ class Plan:
     def find(self, path: str) -> Entry | None:
         return next(iter(self._select("absolute = ?", _absolute(path))), None)
 
+    def has_id(self, image_id: ImageId) -> bool:
+        text = f"CAST({self._id} AS TEXT)"
+        self._database.execute(f"CREATE INDEX IF NOT EXISTS ids ON pictures ({text})")
+        return bool(self._select(f"{text} = ?", printable(str(image_id))))
+
     def index_stems(self) -> None:
         self._database.execute("CREATE INDEX stems ON pictures (stem)")
 

@@ -27,13 +27,12 @@ if TYPE_CHECKING:
 
 
 class Progress:
-    """`sources` are what the user named. With no `output` and no `sidecars`, nothing is kept."""
+    """`sources` are the user's paths. Without `output` or `sidecars`, nothing is kept."""
 
     def __init__(
-        self, plan: Plan, sources: Sequence[str], output: Path | None, sidecars: bool
+        self, plan: Plan, sources: Sequence[str], output: Path | None, sidecars: Sidecars | None
     ) -> None:
-        self.plan, self.sources = plan, list(sources)
-        self.sidecars = Sidecars(plan) if sidecars else None
+        self.plan, self.sidecars = plan, sidecars
         self.output = CaptionFile.at(output) if output else None
         if output and output.suffix.lower() == ".parquet":
             import_extra("pyarrow", "parquet", output)
@@ -41,6 +40,8 @@ class Progress:
         self._is_replaceable = bool(output and output.suffix.lower() == ".json")
         self._name = output or _name_in_cache(sources)
         self._record = self._name.with_name(f".{self._name.name}.job")
+        # From the record, as `.` means other pictures in another folder, and both may move.
+        self.sources = [_seen_from(self._record.parent, each) for each in sources]
         self.journal = self.output if self.output and self.output.can_grow else None
         if not self.journal and (output or sidecars):
             self.journal = CaptionFile(self._name.with_name(self._name.name + PARTIAL_SUFFIX))
@@ -98,24 +99,27 @@ class Progress:
             f"{held.path} holds captions from {difference}, and a job does not mix them. "
             f"Run the earlier command again, or write elsewhere, or remove {held.path}.",
         )
-        return held
+        # An output that was being brought up to date has rows that the record does not describe.
+        return held if held is self.journal or record["finished"] else None
 
     def _kept_rows(self, file: CaptionFile, is_same_source: bool) -> Iterator[Row]:
         """The rows that still hold, under today's ids. Their pictures are marked as done."""
         self.plan.mark_none_done()
         for row in file.rows():
             kept: Row | None = row
-            if (entry := self.plan.find(row["path"])) is None:
-                require(
-                    is_same_source or (self._is_replaceable and file is self.output),
-                    f"{file.path} holds captions of other images, such as {row['path']}. "
-                    f"Run the earlier command again, or write elsewhere, or remove {file.path}.",
-                )
-                if self._is_replaceable:
+            entry = self.plan.find(row["path"])
+            is_stale = entry is None or self.plan.has_changed(entry, row["path"])
+            require(
+                not is_stale or is_same_source or (self._is_replaceable and file is self.output),
+                f"{file.path} holds captions of other images, such as {row['path']}. "
+                f"Run the earlier command again, or write elsewhere, or remove {file.path}.",
+            )
+            if entry is None:
+                if self._is_replaceable or self.plan.has_id(row["image_id"]):  # or it has moved
                     kept = None
                 elif not isinstance(row["image_id"], int):
                     self._schema = self._schema._replace(has_numeric_ids=False)
-            elif entry.is_done or self.plan.has_changed(entry, row["path"]):
+            elif entry.is_done or is_stale:
                 kept = None
             else:
                 self.plan.mark_done(entry)
@@ -181,6 +185,12 @@ def _spelling(row: Row) -> tuple[str, str]:
 
 def _has_rows(file: CaptionFile | None) -> bool:
     return bool(file and file.path.exists() and next(file.rows(), None))
+
+
+def _seen_from(folder: Path, source: str) -> str:
+    with suppress(ValueError):  # Windows has no path from one drive to another
+        return os.path.relpath(os.path.expanduser(source), folder)  # noqa: PTH111
+    return source
 
 
 def _name_in_cache(sources: Sequence[str]) -> Path:

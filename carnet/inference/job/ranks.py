@@ -16,7 +16,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from itertools import islice
+from itertools import count, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from carnet.errors import CarnetError, require
@@ -30,6 +30,7 @@ POSTED = 4  # tasks a rank: one in the model, one being decoded, and two waiting
 PATIENCE = timedelta(minutes=30)
 POLL_SECONDS = 0.005  # waiting inside the store would hold back signals
 AGAIN = "The same command resumes the job."
+_jobs = count()
 
 
 class Rank(NamedTuple):
@@ -228,7 +229,8 @@ def _connect(rank: Rank, listener: socket.socket | None) -> Any:
     except dist.DistError as error:
         raise CarnetError(f"The ranks cannot meet: {str(error).splitlines()[0]}") from error
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # torchrun's store outlives them
-    return dist.PrefixStore(f"carnet {attempt}", store)
+    job = 0 if rank.port else next(_jobs)  # and the jobs of a sweep
+    return dist.PrefixStore(f"carnet {attempt} {job}", store)
 
 
 def _deadline() -> float:

@@ -4,14 +4,15 @@ import os
 from pathlib import Path
 
 from carnet.data.picture_files import file_holding
+from carnet.data.picture_lists import Report
 from carnet.errors import require
-from carnet.files import PARTIAL_SUFFIX, writing
+from carnet.files import PARTIAL_SUFFIX
 from carnet.inference.job.plan import Entry, Plan
 
 
 class Sidecars:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, report: Report) -> None:
+        self._plan, self._report = plan, report
         for path in (Path(entry.path) for entry in plan.entries()):
             require(
                 file_holding(path) == path,
@@ -27,9 +28,11 @@ class Sidecars:
         if not self.exists(entry):
             file = self._file(entry)
             partial = file.with_name(f".carnet-{entry.place}{PARTIAL_SUFFIX}")
-            with writing(file):
+            try:
                 partial.write_text(f"{caption}\n", encoding="utf-8")
                 partial.rename(file)
+            except OSError as error:  # one read-only folder must not hold up the others
+                self._report(f"{file}: it cannot be written ({error.strerror}).")
 
     def _file(self, entry: Entry) -> Path:
         """photo.txt, or photo.jpg.txt where there is also a photo.png."""

@@ -37,7 +37,8 @@ class SiglipText(nn.Module):
 
     def forward(self, captions: Sequence[str], images: Tensor) -> Tensor:
         """The cosine [C] between each caption and its image's pooled vector [C, D]."""
-        # It was trained on texts padded to one length, with no mask, and reads the last place.
+        # It was trained on lower case, padded to one length with no mask, and reads the last place.
+        captions = [each.lower() for each in captions]
         length = self.network.config.max_position_embeddings
         ids = self.tokenizer(
             captions, padding="max_length", max_length=length, truncation=True, return_tensors="pt"

@@ -1,6 +1,7 @@
 """A language model's published weights, tokenizer and prompt."""
 
 from collections.abc import Sequence
+from textwrap import shorten
 from typing import Any
 
 import torch
@@ -30,11 +31,22 @@ def read_settings(weights: str, revision: str | None) -> tuple[dict[str, Any], s
     except OSError as error:
         if revision:  # a mirror may have the latest commit alone. The weights' hash is checked.
             return read_settings(weights, None)
-        raise CarnetError(
-            f"Cannot load the weights {weights}: {str(error).strip().splitlines()[0]}\n"
-            "Check the name, and that huggingface.co can be reached for the first download."
-        ) from error
+        raise _not_loaded(weights, error) from error
     return settings, None if folder else downloaded_commit(weights, revision, "config.json")
+
+
+def _from_pretrained(kind: Any, weights: str, **options: Any) -> Any:
+    try:
+        return kind.from_pretrained(weights, trust_remote_code=False, **options)
+    except OSError as error:
+        raise _not_loaded(weights, error) from error
+
+
+def _not_loaded(weights: str, error: OSError) -> CarnetError:
+    return CarnetError(
+        f"Cannot load the weights {weights}: {shorten(str(error), 300)}\n"
+        "Check the name, and that huggingface.co can be reached for the first download."
+    )
 
 
 def is_smolvlm(settings: dict[str, Any]) -> bool:
@@ -60,9 +72,8 @@ def read_tokenizer(
 def _read_prompt(weights: str, revision: str | None, text: str) -> tuple[str, Prompt]:
     """The tokenizer's definition, and the prompt that has `text` after the image."""
     settings, revision = read_settings(weights, revision)
-    source = {"revision": revision, "trust_remote_code": False}
     if not is_smolvlm(settings):
-        own = transformers.AutoTokenizer.from_pretrained(weights, **source)
+        own = _from_pretrained(transformers.AutoTokenizer, weights, revision=revision)
         require(own.eos_token_id is not None, f"The tokenizer of {weights} has no end token.")
         start = own.eos_token_id if own.bos_token_id is None else own.bos_token_id
         after = own(text, add_special_tokens=False).input_ids
@@ -71,7 +82,7 @@ def _read_prompt(weights: str, revision: str | None, text: str) -> tuple[str, Pr
         )
         return own.backend_tokenizer.to_str(), prompt
 
-    processor = transformers.AutoProcessor.from_pretrained(weights, **source)
+    processor = _from_pretrained(transformers.AutoProcessor, weights, revision=revision)
     question = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": text}]}
     chat = processor.apply_chat_template([question], add_generation_prompt=True)
     picture = Image.new("RGB", (64, 64))
@@ -112,7 +123,8 @@ def load_network(
     if not pretrained:
         config._attn_implementation = ATTENTION
         return _with_linear_layers(kind(config))
-    network, report = kind.from_pretrained(
+    network, report = _from_pretrained(
+        kind,
         weights,
         revision=revision,
         config=config,
