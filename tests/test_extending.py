@@ -1,6 +1,7 @@
 """The manual's example, and the package as it is installed."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -74,8 +75,11 @@ def test_the_wheel_works_away_from_the_checkout(tmp_path):
     installed("-m", "carnet", "report", "run=run", "output=report.html")
     assert "<html" in (tmp_path.cwd() / "report.html").read_text()
 
-    needs("google/siglip2-large-patch16-256")
+    needs("HuggingFaceTB/SmolVLM-500M-Instruct")
     portrait = cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)  # in naval uniform
+    caption = installed("-m", "carnet", "predict", f"image={portrait}")
+    assert re.fullmatch(r"[A-Z].*\b(uniform|hat|glasses)\b.*\.\n", caption)
+    needs("google/siglip2-large-patch16-256")
     caption = installed("-m", "carnet", "predict", "ckpt=flickr8k", f"image={portrait}")
     assert {"uniform", "hat", "glasses"} & set(caption.split())
 

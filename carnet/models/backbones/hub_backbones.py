@@ -1,7 +1,8 @@
 """SigLIP, DINOv2 and DETR, through the transformers library."""
 
+import re
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -33,20 +34,32 @@ def read_network_settings(weights: str, revision: str | None, tower: str) -> dic
     return safe_settings(settings.get(tower, settings))
 
 
+def from_pretrained(
+    network_class: Any, weights: str, revision: str | None, config: Any, dtype: Any, **options: Any
+) -> tuple[Any, set[str]]:
+    """The network, and the weights that the files lack, which transformers leaves random."""
+    transformers.logging.set_verbosity_error()  # it lists every weight of the other tower
+    transformers.logging.disable_progress_bar()
+    options |= {"revision": revision, "config": config, "dtype": dtype, "use_safetensors": True}
+
+    def load(local_files_only: bool) -> tuple[Any, set[str]]:
+        network, report = network_class.from_pretrained(
+            weights, local_files_only=local_files_only, output_loading_info=True, **options
+        )
+        return network, report["missing_keys"]
+
+    if re.fullmatch("[0-9a-f]{40}", revision or ""):  # a commit never changes
+        with suppress(OSError):  # offline, the hub would be asked again and again
+            return load(local_files_only=True)
+    return load(local_files_only=False)
+
+
 def load_network(
     network_class: Any, weights: str, revision: str | None, settings: dict[str, Any]
 ) -> Any:
-    transformers.logging.set_verbosity_error()  # it lists every weight of the other tower
-    transformers.logging.disable_progress_bar()
-    network, report = network_class.from_pretrained(
-        weights,
-        revision=revision,
-        config=_config(network_class, settings),
-        use_safetensors=True,
-        dtype=torch.float32,
-        output_loading_info=True,
-    )
-    if missing := report["missing_keys"]:  # transformers would leave them random
+    config = _config(network_class, settings)
+    network, missing = from_pretrained(network_class, weights, revision, config, torch.float32)
+    if missing:
         raise CarnetError(
             f"{weights} is not a {network_class.__name__}: it lacks {len(missing)} of its weights, "
             f"such as {min(missing)}. Choose the encoder= that it belongs to."

@@ -22,6 +22,10 @@ class FrozenLinear(nn.Linear):
             return F.linear(input, self.weight if is_cast else self.weight.to(input.dtype), bias)
         return _FrozenProduct.apply(input.to(dtype), self, False)
 
+    def _apply(self, *arguments: Any, **options: Any) -> Any:
+        self.prepared = {}  # any move, such as Lightning's after a fit, frees these
+        return super()._apply(*arguments, **options)
+
     def multiply(self, rows: Tensor, transposed: bool) -> Tensor:
         key = (rows.dtype, transposed)
         if key not in self.prepared:

@@ -1,6 +1,7 @@
 """A language model's published weights, tokenizer and prompt."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from textwrap import shorten
 from typing import Any
 
@@ -12,7 +13,11 @@ from transformers.pytorch_utils import Conv1D
 
 from carnet.errors import CarnetError, require
 from carnet.models.backbones.hub import downloaded_commit, local_folder
-from carnet.models.backbones.hub_backbones import read_network_settings, safe_settings
+from carnet.models.backbones.hub_backbones import (
+    from_pretrained,
+    read_network_settings,
+    safe_settings,
+)
 from carnet.models.language.attention import ATTENTION
 from carnet.settings.component import Component
 from carnet.settings.values import check_value
@@ -26,27 +31,25 @@ _WITHIN_SMOLVLM = {r"^model\.text_model\.": "model."}
 def read_settings(weights: str, revision: str | None) -> tuple[dict[str, Any], str | None]:
     """The published settings, and the commit that they come from."""
     folder = local_folder(weights, revision)
-    try:
-        settings = read_network_settings(weights, revision, "")
-    except OSError as error:
-        if revision:  # a mirror may have the latest commit alone. The weights' hash is checked.
-            return read_settings(weights, None)
-        raise _not_loaded(weights, error) from error
+    with _downloading(weights):
+        try:
+            settings = read_network_settings(weights, revision, "")
+        except OSError:
+            if revision:  # a mirror may have the latest commit alone. The weights' hash is checked.
+                return read_settings(weights, None)
+            raise
     return settings, None if folder else downloaded_commit(weights, revision, "config.json")
 
 
-def _from_pretrained(kind: Any, weights: str, **options: Any) -> Any:
+@contextmanager
+def _downloading(weights: str) -> Iterator[None]:
     try:
-        return kind.from_pretrained(weights, trust_remote_code=False, **options)
+        yield
     except OSError as error:
-        raise _not_loaded(weights, error) from error
-
-
-def _not_loaded(weights: str, error: OSError) -> CarnetError:
-    return CarnetError(
-        f"Cannot load the weights {weights}: {shorten(str(error), 300)}\n"
-        "Check the name, and that huggingface.co can be reached for the first download."
-    )
+        raise CarnetError(
+            f"Cannot load the weights {weights}: {shorten(str(error), 300)}\n"
+            "Check the name, and that huggingface.co can be reached for the first download."
+        ) from error
 
 
 def is_smolvlm(settings: dict[str, Any]) -> bool:
@@ -65,15 +68,17 @@ def pinned(decoder: Component) -> Component:
 def read_tokenizer(
     decoder: Component, paragraphs: bool, texts: Sequence[str]
 ) -> PretrainedTokenizer:
-    definition, prompt = _read_prompt(*map(decoder.get, ("weights", "revision", "prompt")))
+    with _downloading(decoder.get("weights")):
+        definition, prompt = _read_prompt(*map(decoder.get, ("weights", "revision", "prompt")))
     return PretrainedTokenizer(definition, prompt, paragraphs, Language.of(texts)).fitted_to(texts)
 
 
 def _read_prompt(weights: str, revision: str | None, text: str) -> tuple[str, Prompt]:
     """The tokenizer's definition, and the prompt that has `text` after the image."""
     settings, revision = read_settings(weights, revision)
+    source = {"revision": revision, "trust_remote_code": False}
     if not is_smolvlm(settings):
-        own = _from_pretrained(transformers.AutoTokenizer, weights, revision=revision)
+        own = transformers.AutoTokenizer.from_pretrained(weights, **source)
         require(own.eos_token_id is not None, f"The tokenizer of {weights} has no end token.")
         start = own.eos_token_id if own.bos_token_id is None else own.bos_token_id
         after = own(text, add_special_tokens=False).input_ids
@@ -82,7 +87,7 @@ def _read_prompt(weights: str, revision: str | None, text: str) -> tuple[str, Pr
         )
         return own.backend_tokenizer.to_str(), prompt
 
-    processor = _from_pretrained(transformers.AutoProcessor, weights, revision=revision)
+    processor = transformers.AutoProcessor.from_pretrained(weights, **source)
     question = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": text}]}
     chat = processor.apply_chat_template([question], add_generation_prompt=True)
     picture = Image.new("RGB", (64, 64))
@@ -97,8 +102,7 @@ def load_network(
     weights: str, revision: str | None, settings: dict[str, Any], pretrained: bool
 ) -> Any:
     """In its published precision. Without `pretrained`, its weights are random."""
-    transformers.logging.set_verbosity_error()  # it lists every weight of a vision tower
-    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()  # it warns of the published settings' token ids
     own = (
         settings["text_config"]
         | {"tie_word_embeddings": settings.get("tie_word_embeddings", False)}
@@ -123,18 +127,12 @@ def load_network(
     if not pretrained:
         config._attn_implementation = ATTENTION
         return _with_linear_layers(kind(config))
-    network, report = _from_pretrained(
-        kind,
-        weights,
-        revision=revision,
-        config=config,
-        use_safetensors=True,
-        dtype="auto",
-        attn_implementation=ATTENTION,
-        key_mapping=_WITHIN_SMOLVLM if is_smolvlm(settings) else None,
-        output_loading_info=True,
-    )
-    missing = report["missing_keys"]  # transformers would leave them random
+    options = {
+        "attn_implementation": ATTENTION,
+        "key_mapping": _WITHIN_SMOLVLM if is_smolvlm(settings) else None,
+    }
+    with _downloading(weights):
+        network, missing = from_pretrained(kind, weights, revision, config, "auto", **options)
     require(
         not missing, f"{weights} lacks {len(missing)} weights, such as {min(missing, default='')}."
     )

@@ -1,5 +1,7 @@
 """peft's LoRA layer, with fewer passes over its output."""
 
+from typing import Any
+
 import torch
 from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor, nn
@@ -13,6 +15,10 @@ class MergingLora(LoraLinear):
     merged_from: tuple[Tensor, ...] = ()  # the adapter's values, as they were then
     matrix: Tensor | None = None
 
+    def _apply(self, *arguments: Any, **options: Any) -> Any:
+        self.matrix = None  # any move frees it
+        return super()._apply(*arguments, **options)
+
     def forward(self, x: Tensor) -> Tensor:
         if (dtype := onednn_dtype(x)) is None:
             return super().forward(x)
@@ -23,8 +29,8 @@ class MergingLora(LoraLinear):
         base, adapter = self.base_layer, (down.weight, up.weight)
         is_current = self.matrix is not None and self.matrix.dtype == dtype
         if not (is_current and all(map(torch.equal, adapter, self.merged_from))):
-            with torch.autocast("cpu", enabled=False):
-                weight = (up.weight * scale @ down.weight).add_(base.weight)
+            weight = up.weight.new_empty(base.weight.shape).copy_(base.weight)
+            weight.addmm_(up.weight, down.weight, alpha=scale)  # in place, so never autocast
             self.matrix = reordered(weight.to(dtype))
             self.merged_from = tuple(each.detach().clone() for each in adapter)
         assert self.matrix is not None
