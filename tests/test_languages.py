@@ -2,11 +2,14 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from helpers import TINY, TINY_ENCODER, configured, noise_picture, read, train
+from layouts import jpeg, put
 
 from carnet import Captioner, score
+from carnet.data.corpus import load_corpus
 from carnet.data.text_statistics import unknown_words_note
 from carnet.metrics.scoring import Scorer
 from carnet.text.choice import load_tokenizer, train_tokenizer
@@ -77,10 +80,14 @@ def test_a_format_1_tokenizer_encodes_as_it_did(kind, tokens, ids, text, scoring
 
 def test_the_unknown_word_rate_is_told_where_there_is_one():
     captions = [f"pes {word}" for word in ("běží", "skáče", "leží", "spí", "štěká")]
+    rows = [f"a.jpg,{caption},train" for caption in captions] + ["b.jpg,pes,val"]
+    table = "\n".join(["image,caption,split", *rows])
+    put(Path(), {"captions.csv": table, "a.jpg": jpeg(0), "b.jpg": jpeg(1)})
+    split = load_corpus(configured("data=table", "data.root=.").data).splits["train"]
 
     def note(kind, count):
         data = replace(DATA, tokenizer=kind, min_word_count=count)
-        return unknown_words_note(train_tokenizer(data, captions), captions)
+        return unknown_words_note(train_tokenizer(data, captions), split)
 
     assert "50.0%" in note("words", 5) and "subwords" in note("words", 5)
     assert note("words", 1) is note("subwords", 5) is None

@@ -83,7 +83,7 @@ class Transformer(Decoder):
     def start(self, memory: Memory) -> tuple[tuple[Keys, ...], Cache]:
         keys = tuple(layer.get_submodule("attention").prepare(memory) for layer in self.layers)  # type: ignore[operator]
         assert memory.regions is not None
-        empty = memory.regions.new_zeros(len(memory.regions), 2 * self.heads, 0, self.head_dim)
+        empty = memory.regions.new_zeros(memory.regions.shape[0], 2 * self.heads, 0, self.head_dim)
         return keys, (empty,) * len(self.layers)
 
     def step(
