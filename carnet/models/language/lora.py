@@ -29,7 +29,6 @@ class MergingLora(LoraLinear):
         base, adapter = self.base_layer, (down.weight, up.weight)
         is_current = self.matrix is not None and self.matrix.dtype == dtype
         if not (is_current and all(map(torch.equal, adapter, self.merged_from))):
-            base.prepared = {}  # so that training's copies and this one are never held at once
             weight = up.weight.new_empty(base.weight.shape).copy_(base.weight)
             weight.addmm_(up.weight, down.weight, alpha=scale)  # in place, so never autocast
             self.matrix = reordered(weight.to(dtype))
