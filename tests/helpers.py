@@ -35,8 +35,10 @@ TINY_ENCODER = [
     "encoder.weights=test_resnet",
     "encoder.pretrained=false",
     "encoder.size=64",
+    "encoder.bfloat16=false",
 ]
 TINY = [*TINY_ENCODER, "data.scenes=40", "hidden_dim=32", "batch_size=8", "trainer.max_epochs=2"]
+TINY += ["trainer.precision=auto-gpu"]  # so that results do not depend on the processor
 # Two runs on a GPU are equal to the last bit only with this.
 EXACT = ["+trainer.deterministic=true"] if torch.cuda.is_available() else []
 

@@ -68,7 +68,7 @@ class TrainerSettings(Settings):
 
     flags: dict[str, Any]  # the other arguments of Lightning's Trainer, which checks them
     max_epochs: Count
-    precision: Literal["auto", 32, "32", "32-true", "bf16-mixed", "16-mixed"]
+    precision: Literal["auto", "auto-gpu", 32, "32", "32-true", "bf16-mixed", "16-mixed"]
 
 
 @dataclass(frozen=True)

@@ -33,11 +33,15 @@ _NEUTRAL_VALUES: dict[str, dict[str, Plain]] = {
     "optimizer": {"": {"_target_": "torch.optim.AdamW", "decay_norms_and_biases": True}},
     "augment": {"": {"transforms": {}}},
     "data": {"": {"conventions": False, "merge_copies": False}},
-    "encoder": {"siglip": {"int8": False}, "smolvlm": {"int8": False}},
+    "encoder": {
+        "timm": {"bfloat16": False},
+        **dict.fromkeys(["siglip", "smolvlm"], {"int8": False}),
+    },
     "head": {
         "pooled": {**_HEAD, "batch_norm": False},
         "grid": {**_HEAD, "pooled_region": False, "layer_norm": False},
         "highway": _HEAD,
+        "mapping": {"batch_norm": False},
     },
     "attention": {"soft": {"gate": True}, "dot": {"heads": 8}},
     "decoder": {
@@ -121,10 +125,13 @@ def _with_neutral_values(values: Plain, group: str) -> Plain:
 
 
 def _config_from_1(stored: Plain) -> Plain:
-    return {
+    config = {
         key: _read_by_format_1(value, key) if isinstance(value, dict) else value
         for key, value in _read_by_format_1(stored, "").items()
     }
+    if config.get("trainer", {}).get("precision") == "auto":
+        config["trainer"]["precision"] = "auto-gpu"
+    return config
 
 
 def _read_by_format_1(values: Plain, group: str) -> Plain:

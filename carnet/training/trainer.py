@@ -56,15 +56,24 @@ def build_trainer(settings: TrainSettings, **parts: Any) -> Trainer:
         "trainer", flags, [k for k in inspect.signature(Trainer).parameters if k not in FIXED]
     )
     require(flags.get("limit_train_batches") != 0, "trainer.limit_train_batches must be above 0.")
-    if flags["precision"] == "auto":
-        on_gpu = flags.get("accelerator") != "cpu" and torch.cuda.is_available()
-        in_float32 = not settings.accelerate or settings.decoder.get("bfloat16") is False
-        native = on_gpu and not in_float32 and has_fast_bfloat16(torch.device("cuda"))
-        flags["precision"] = "bf16-mixed" if native else "32-true"
+    flags["precision"] = _precision(settings)
     slurm = [SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else []
     parts = {"logger": False, **parts, "plugins": [*parts.get("plugins", []), *slurm]}
     with explaining_refusals(ValueError, TypeError):
         return Trainer(**flags | parts, use_distributed_sampler=False)
+
+
+def _precision(settings: TrainSettings) -> int | str:
+    asked, gpu = settings.trainer.precision, None
+    if settings.trainer.flags.get("accelerator") != "cpu":
+        gpu = torch.accelerator.current_accelerator(check_available=True)
+    is_fast = has_fast_bfloat16(gpu or torch.device("cpu"))
+    if asked in ("auto", "auto-gpu"):
+        is_wanted = settings.accelerate and settings.decoder.get("bfloat16") is not False
+        return "bf16-mixed" if is_fast and is_wanted and (gpu or asked == "auto") else "32-true"
+    if asked in ("bf16-mixed", "16-mixed") and not (gpu or is_fast):
+        return "32-true"  # imitating bf16 takes fifteen times as long
+    return asked
 
 
 @contextmanager
@@ -78,7 +87,9 @@ def explaining_refusals(*kinds: type[Exception]) -> Iterator[None]:
 
 
 def build_run_trainer(settings: TrainSettings, run: Run, io: Any, first_step: int) -> Trainer:
-    strategy, tables = build_trainer(settings).strategy, Tables()
+    strategy, tables = (plain := build_trainer(settings)).strategy, Tables()
+    if str(settings.trainer.precision).endswith("mixed") and plain.precision == "32-true":
+        plain.print("This processor has no bf16 instructions, so training is in float32.")
     callbacks: list[Any] = [Progress(), tables, Examples(), Patience(settings)]
     if settings.optimizer.average:
         callbacks.insert(0, Averaging(settings.optimizer.average, strategy.root_device))

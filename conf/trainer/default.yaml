@@ -4,5 +4,5 @@ accelerator: auto
 devices: 1
 num_nodes: 1
 strategy: auto
-precision: auto  # bf16-mixed on GPUs that have it, and otherwise 32-true
+precision: auto  # bf16-mixed on a GPU or a processor that has it, and otherwise 32-true
 gradient_clip_val: null  # the largest gradient norm

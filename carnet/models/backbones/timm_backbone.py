@@ -42,6 +42,7 @@ class TimmBackbone(Backbone):
         resize: Pixels | None = None,
         grid: Few | None = None,
         stages: Few = 1,
+        bfloat16: bool = False,
         settings: dict[str, Any] | None = None,
         revision: str | None = None,
     ) -> None:
@@ -69,7 +70,7 @@ class TimmBackbone(Backbone):
             most = len(network.feature_info) if hasattr(network, "forward_intermediates") else 1
             require(stages <= most, f"{weights} has too few stages: set encoder.stages={most}.")
             width = sum(stage["num_chs"] for stage in network.feature_info[-stages:])
-        super().__init__(weights, network, width, preprocessing, grid)
+        super().__init__(weights, network, width, preprocessing, grid, bfloat16)
         self.stages, self.commit, self.settings = stages, commit, settings
         if stages > 1:
             self.pooled_dim = network.feature_info[-1]["num_chs"]
@@ -114,6 +115,7 @@ class TimmBackbone(Backbone):
         return self._as_features(_FeatureMaps(self.network, self.stages)(pixels))
 
     def _as_features(self, maps: list[Tensor]) -> Features:
+        maps = [each.float() for each in maps]
         if self.stages > 1:  # decoders that see one vector do better on the last stage alone
             return Features(maps[-1].flatten(2).mT.mean(1), _joined(maps))
         [output] = maps

@@ -16,22 +16,25 @@ class _FusedConvolution(nn.Module):
         self.geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
         self.weight, self.bias = conv.weight.detach(), conv.bias
         self.activation = "relu" if relu else "none"
+        self.prepared: dict[torch.dtype, tuple[Tensor, Tensor | None]] = {}
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        ops = torch.ops.mkldnn
-        if not self.weight.is_mkldnn:  # the best layout depends on the input's shape
-            self.weight = ops._reorder_convolution_weight(self.weight, *self.geometry, x.shape)
-        if residual is None:
-            return ops._convolution_pointwise(
-                x, self.weight, self.bias, *self.geometry, self.activation, [], ""
+        ops, x = torch.ops.mkldnn, x.to(onednn_dtype(x))
+        if x.dtype not in self.prepared:  # the best layout depends on the input's shape
+            self.prepared[x.dtype] = (
+                ops._reorder_convolution_weight(self.weight.to(x.dtype), *self.geometry, x.shape),
+                None if self.bias is None else self.bias.to(x.dtype),
             )
+        layer = (*self.prepared[x.dtype], *self.geometry)
+        if residual is None:
+            return ops._convolution_pointwise(x, *layer, self.activation, [], "")
         return ops._convolution_pointwise_.binary(
-            residual, x, self.weight, self.bias, *self.geometry, "add", 1.0, self.activation, [], ""
+            residual, x, *layer, "add", 1.0, self.activation, [], ""
         )
 
 
 def can_fuse_convolutions(input: Tensor) -> bool:
-    return onednn_dtype(input) is torch.float32 and _has_operators()
+    return onednn_dtype(input) is not None and _has_operators()
 
 
 @cache

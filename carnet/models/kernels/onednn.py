@@ -21,7 +21,17 @@ def onednn_dtype(input: Tensor) -> torch.dtype | None:
 def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and works(lambda: torch.cpu._is_avx512_bf16_supported())
+    return device.type == "cpu" and _has_bfloat16_instructions()
+
+
+@cache
+def _has_bfloat16_instructions() -> bool:
+    """And oneDNN may use them, which ONEDNN_MAX_CPU_ISA can forbid."""
+    return works(
+        lambda: (
+            torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        )
+    )
 
 
 def prefers_bfloat16(device: torch.device) -> bool:
