@@ -23,6 +23,7 @@ from carnet.data.pixels import in_threads, to_pixels
 from carnet.metrics import DocumentFrequencies
 from carnet.models.backbones.choice import build_backbone
 from carnet.models.build import build_model
+from carnet.models.kernels import prefers_bfloat16
 from carnet.objectives import CrossEntropy
 from carnet.objectives.graphs import GraphedObjective
 from carnet.search.generation import Generator
@@ -103,7 +104,7 @@ def training_step(decoder: str, shape: Shape) -> Work:
             targets = [[[*stream[:-1], EOS]] for stream in streams]
         batch = Batch([], raw, Captions.of(targets, BOS))
         optimizer.zero_grad()
-        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=DEVICE.type == "cuda"):
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=prefers_bfloat16(DEVICE)):
             measures = objective(model, batch, 0)
         measures["loss"].backward()
         optimizer.step()

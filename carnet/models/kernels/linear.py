@@ -153,8 +153,8 @@ class _WeightGradient(torch.autograd.Function):
             _rounded_up(*parts) if ctx.repeated else parts[0].contiguous()
             for parts in zip(*uses, strict=True)
         )
-        # oneDNN copies a transposed first factor, so the narrower one goes there.
-        if rows.shape[1] < grad.shape[1]:
+        # A transposed first factor is copied, and so is a transposed result: copy the least.
+        if rows.numel() + rows.shape[1] * grad.shape[1] < grad.numel():
             weight_grad = product(rows.T, grad.T).T
         else:
             weight_grad = product(grad.T, rows.T)
