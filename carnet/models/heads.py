@@ -103,10 +103,7 @@ class GridHead(Head):
 
 
 class MappingHead(Head):
-    """ClipCap's MLP (Mokady et al. 2021): the pooled vector as a prefix for a language model.
-
-    Over half of a SigLIP vector is the same for every picture, and `batch_norm` takes that out.
-    """
+    """ClipCap's MLP (Mokady et al. 2021): the pooled vector as a prefix for a language model."""
 
     reads_regions = gives_regions = False
 
@@ -117,19 +114,17 @@ class MappingHead(Head):
         prefix_length: Few,
         standardise: bool,
         dropout: BelowOne,
-        batch_norm: bool,
     ) -> None:
         super().__init__()
         width = prefix_length * encoder_dim
         self.standardise, self.memory_dim = standardise, encoder_dim
-        self.norm = nn.BatchNorm1d(feature_dim, affine=False) if batch_norm else nn.Identity()
         self.project = nn.Sequential(
             Dropout(dropout), Linear(feature_dim, width // 2), nn.Tanh(), Linear(width // 2, width)
         )
 
     def forward(self, features: Features) -> Memory:
         pooled = _standardised(features.pooled) if self.standardise else features.pooled
-        prefix = self.project(self.norm(pooled)).unflatten(1, (-1, self.memory_dim))
+        prefix = self.project(pooled).unflatten(1, (-1, self.memory_dim))
         return Memory(prefix.mean(1), prefix)
 
 

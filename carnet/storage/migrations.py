@@ -41,7 +41,6 @@ _NEUTRAL_VALUES: dict[str, dict[str, Plain]] = {
         "pooled": {**_HEAD, "batch_norm": False},
         "grid": {**_HEAD, "pooled_region": False, "layer_norm": False},
         "highway": _HEAD,
-        "mapping": {"batch_norm": False},
     },
     "attention": {"soft": {"gate": True}, "dot": {"heads": 8}},
     "decoder": {
