@@ -30,7 +30,8 @@ from carnet.search.generation import Generator
 from carnet.settings.training import TrainSettings
 from carnet.text import ptb
 from carnet.text.choice import train_tokenizer
-from carnet.text.words import SPECIAL_NAMES, WordTokenizer
+from carnet.text.special import SPECIAL_NAMES
+from carnet.text.words import WordTokenizer
 from carnet.types import Batch, Captions, Features, map_tensors
 
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")

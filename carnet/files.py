@@ -4,7 +4,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -38,9 +38,9 @@ def read_text(path: Path, encoding: str = "utf-8", advice: str = "Save it as UTF
         raise CarnetError(f"{path}, line {line}: not {encoding} text. {advice}") from error
 
 
-def parse_json(text: str, path: Path) -> Any:
+def parse_json(text: str, path: Path, object_hook: Callable[[Any], Any] | None = None) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, object_hook=object_hook)
     except json.JSONDecodeError as error:
         raise CarnetError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.") from error
 
@@ -75,6 +75,12 @@ def atomic_write(path: Path, partial: Path | None = None) -> Iterator[BinaryIO]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def file_stamp(file: Path) -> str:
+    """It changes whenever the file may have."""
+    status = file.stat()
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def printable(text: str) -> str:

@@ -22,7 +22,8 @@ from carnet.models.build import build_model
 from carnet.settings.component import Component
 from carnet.settings.training import TrainSettings
 from carnet.text.pretrained import Prompt
-from carnet.text.words import SPECIAL_NAMES, WordTokenizer
+from carnet.text.special import SPECIAL_NAMES
+from carnet.text.words import WordTokenizer
 from carnet.types import Features
 
 PAD, BOS, EOS, SEP, UNK, FIRST_WORD = range(len(SPECIAL_NAMES) + 1)  # of a `WordTokenizer`

@@ -213,6 +213,22 @@ def test_sidecars_replace_nothing_and_resume(predict, empty_cache):
     assert not list((empty_cache / "jobs").iterdir())
 
 
+def test_a_sidecar_is_not_taken_for_that_of_a_picture_outside_the_job(predict):
+    put(Path("photos/a"), {"3.png": jpeg(3)})
+    for suffix in ("jpg", "png"):
+        assert predict(f"image=photos/a/*.{suffix}", "sidecars=true").code == 0
+    assert sorted(x.name for x in Path("photos/a").glob("3*.txt")) == ["3.jpg.txt", "3.png.txt"]
+
+
+def test_a_job_is_taken_up_from_another_folder(predict, captioned, monkeypatch):
+    here = Path.cwd()
+    predict("image=photos", "output=a.jsonl")
+    captioned.clear()
+    monkeypatch.chdir("photos/a")
+    assert predict(f"image={here}/photos", f"output={here}/a.jsonl").code == 0
+    assert (len(rows(here / "a.jsonl")), captioned) == (len(NAMES), [])
+
+
 def test_two_ranks_write_what_one_does(predict, monkeypatch):
     one = predict(*SAMPLED, "output=one.jsonl")
     lead = Team.lead

@@ -57,7 +57,7 @@ def tuned(vlm, tmp_path_factory):
 
 def model_of(*overrides, backbone=False):
     settings = configured(*overrides, "decoder.bfloat16=false")
-    tokenizer = read_tokenizer(settings.decoder, False, ["A dog."])
+    tokenizer = read_tokenizer(settings.decoder, False).fitted_to(["A dog."])
     backbone = (
         build_backbone(settings.encoder.updated(bfloat16=False, int8=False)) if backbone else None
     )

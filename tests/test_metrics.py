@@ -4,11 +4,13 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from carnet.data.results import pair, read_predictions, read_references
+from carnet import score
+from carnet.data.results import pair_files
 from carnet.errors import CarnetError
 from carnet.metrics import (
     SCORE_KEYS,
@@ -76,10 +78,10 @@ def test_scores_equal_coco_captions(seed, images, options):
 
 def test_a_published_models_paragraphs_get_coco_captions_scores(real_data):
     folder = Path(real_data, "paragraphs")
-    _, captions, references = pair(
-        read_predictions(folder / "predictions_val.json"),
-        read_references(folder / "para_captions_val.json"),
+    predicted, references, _ = pair_files(
+        folder / "predictions_val.json", folder / "para_captions_val.json"
     )
+    captions = predicted.values()
     scores = score_images(
         list(map(tokenize, captions)), [list(map(tokenize, image)) for image in references]
     ).corpus()
@@ -237,3 +239,11 @@ def test_scoring_imports_nothing_heavy():
         "assert not {'torch', 'pandas', 'scipy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_score_takes_captions_as_programs_hold_them_and_names_what_is_not_text():
+    references = {"1": ["a dog runs"], "2": ["a cat sits"]}
+    expected = score(["a dog", "a cat sits"], [*references.values()])
+    assert score({1: ["a dog"], 2: SimpleNamespace(text="a cat sits")}, references) == expected
+    with pytest.raises(CarnetError, match="must be text, not nan"):
+        score(["a dog", float("nan")], [*references.values()])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from layouts import as_csv, as_lines, as_parquet, as_tar, put, read
+from layouts import as_csv, as_lines, as_parquet, as_tar, jpeg, put, read
 
 from carnet.errors import CarnetError
 
@@ -204,3 +204,46 @@ def test_without_conventions_the_records_are_those_of_format_1(tmp_path):
         ("test/a.jpg", tmp_path / "test/a.jpg", ("xy",), None, None),
         ("b", tmp_path / "b.png", ("<s> two </s>",), None, None),
     ]
+
+
+def test_groups_that_share_a_picture_are_one_also_across_files(tmp_path):
+    header = ("image", "caption", "study_id")
+    files = {
+        "one.csv": as_csv([header, ("a.jpg", "x", 1), ("b.jpg", "x", 1), ("b.jpg", "y", 2)]),
+        "two.csv": as_csv([header, ("c.jpg", "x", 2), ("a.jpg", "y", 3), ("d.jpg", "x", 3)]),
+        "three.csv": as_csv([header, ("e.jpg", "x", 4)]),
+    }
+    found = read(captions=put(tmp_path, files) / "*.csv")
+    groups = {record.path.stem: record.group for record in found.records}
+    assert groups["a"] == groups["b"] == groups["c"] == groups["d"] != groups["e"]
+
+
+def test_each_split_is_found_whatever_its_suffix_and_a_copy_is_not(tmp_path):
+    def rows(name, separator=","):
+        return f"image{separator}caption\n{name}.jpg{separator}A {name}.\n"
+
+    files = {"train.csv": rows("a"), "train.tsv": rows("copy", "\t")}
+    files |= {"val_set.csv": rows("b"), "test.tsv": rows("c", "\t")}
+    found = read(root=put(tmp_path, files))
+    assert {r.path.stem: r.split for r in found.records} == {"a": "train", "b": "val", "c": "test"}
+
+
+def test_parquet_rows_with_one_id_are_one_nameless_picture(tmp_path):
+    entries = [
+        {"image": {"bytes": jpeg(number), "path": None}, "image_id": number, "caption": text}
+        for number in (7, 8)
+        for text in ("one", "two")
+    ]
+    found = read(root=put(tmp_path, {"own.parquet": as_parquet(entries)}))
+    assert {r.image_id: r.captions for r in found.records} == dict.fromkeys((7, 8), ("one", "two"))
+
+
+def test_json_ids_that_begin_with_a_splits_name_are_ids(tmp_path):
+    content = {"train_001": ["A dog."], "test_001": ["A cat."]}
+    assert texts(read(root=put(tmp_path, {"captions.json": content}))) == ["A dog.", "A cat."]
+
+
+def test_json_columns_without_names_get_a_message(tmp_path):
+    content = {"columns": [0, 1], "data": [["a.jpg", "A dog."], 7]}
+    with pytest.raises(CarnetError, match="expected an image column"):
+        read(root=put(tmp_path, {"captions.json": content}))

@@ -2,8 +2,14 @@ import json
 
 import pytest
 
-from carnet.data.results import pair, read_predictions, read_references
+from carnet.data.results import pair, pair_files, read_predictions
 from carnet.errors import CarnetError
+
+
+def read_references(path):
+    predictions = path.with_name("predictions.json")
+    predictions.write_text(json.dumps(entries((1, "a"), (2, "b"))))
+    return pair_files(predictions, path)[1]
 
 
 def entries(*pairs):
@@ -33,7 +39,7 @@ def test_a_file_from_windows_is_read(save):
 @pytest.mark.parametrize("wrap", [list, lambda annotations: {"annotations": annotations}])
 def test_references_are_gathered_by_image(save, wrap):
     path = save(wrap(entries((1, "one"), (2, "two"), ("1", "uno"))))
-    assert read_references(path) == {1: ["one", "uno"], 2: ["two"]}
+    assert read_references(path) == [["one", "uno"], ["two"]]
 
 
 def test_pairing_matches_numbers_with_text_and_allows_a_subset():

@@ -80,3 +80,5 @@ def test_sentence_case_changes_only_the_ends_and_shouting():
     typed = ["a dog , in Paris .", "TWO ELEPHANTS", "Is it?", "an NFL  game"]
     expected = ["A dog, in Paris.", "Two elephants.", "Is it?", "An NFL game."]
     assert list(map(as_sentence, typed)) == expected
+    assert as_sentence("iPhone on a desk") == "iPhone on a desk."
+    assert as_sentence("胸部CT显示正常") == "胸部CT显示正常"

@@ -188,7 +188,6 @@ def test_step_decay_and_warm_up(tmp_path):
 @pytest.mark.parametrize(
     "option",
     [
-        "trainer.precision=bf16-mixed",
         "trainer.gradient_clip_val=0.0001",
         "objective.scheduled_sampling=1",
         "objective.label_smoothing=0.3",

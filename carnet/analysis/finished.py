@@ -22,7 +22,7 @@ from carnet.metrics.scoring import Scorer
 from carnet.settings.base import Plain, flatten
 from carnet.settings.data import DataPaths
 from carnet.settings.training import TrainSettings
-from carnet.storage.runs import Run
+from carnet.storage.runs import Run, runs_within
 
 SCORED_SPLITS = ("val", "test")
 References = Mapping[str, Sequence[str]]  # by image id
@@ -196,10 +196,10 @@ def _finished_within(sweep: Path) -> list[Path]:
         return re.sub(r"\d+", lambda number: number[0].zfill(20), str(path))
 
     finished = []
-    for file in sorted(sweep.rglob(Run(sweep).config_file.name), key=in_job_order):
-        if Run(file.parent).metrics_file.exists():
-            finished.append(file.parent)
+    for folder in sorted(runs_within(sweep), key=in_job_order):
+        if Run(folder).metrics_file.exists():
+            finished.append(folder)
         else:
-            print(f"Left out {file.parent}, which has not finished.", file=sys.stderr)
+            print(f"Left out {folder}, which has not finished.", file=sys.stderr)
     require(finished, f"{sweep} is not a run folder, and holds no finished run.")
     return finished

@@ -8,6 +8,7 @@ from typing import Any
 
 from carnet.analysis.comparison import SYSTEM, Comparison, Difference, Group
 from carnet.analysis.differences import ABSENT, as_typed, deciding_keys
+from carnet.files import as_cell
 from carnet.metrics.headings import Score
 
 _NOT_IN_PAPERS = ("accuracy", "bleu1", "bleu2", "bleu3", "object_words")
@@ -140,8 +141,6 @@ def _escape_latex(text: str) -> str:
 
 
 def _as_cell(value: Any) -> str:
-    """An apostrophe keeps a spreadsheet from reading text as a formula."""
     if value == ABSENT:
         return ""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else as_typed(value)
+    return as_cell(value) if isinstance(value, str) else as_typed(value)

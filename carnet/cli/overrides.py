@@ -30,8 +30,12 @@ LIST_KEYS = {
 }
 
 
+def is_sweep(arguments: Sequence[str]) -> bool:
+    return not {"-m", "--multirun", "hydra.mode=MULTIRUN"}.isdisjoint(arguments)
+
+
 def quote_paths(arguments: Sequence[str]) -> list[str]:
-    sweeping = "-m" in arguments or "--multirun" in arguments
+    sweeping = is_sweep(arguments)
     if any(argument.startswith(("resume=", "init_from=")) for argument in arguments):
         # These belong to the stored run's groups, which Hydra has not composed.
         stored = tuple(f"{key}=" for key in PATH_KEYS if "." in key)

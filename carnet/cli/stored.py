@@ -107,6 +107,8 @@ def without_replaced_keys(config: Plain) -> Plain:
 
         for group, built_in in COMPONENTS.items():
             config[group] = _accepted(Component.parse(config[group], group), built_in)
+    if "encoder._target_" in keys:
+        config["encoder"] = _accepted(Component.parse(config["encoder"], "encoder"), {})
     if "objective._target_" in keys:
         from carnet.objectives.choice import LIKELIHOOD_KEYS, STAGE_KEYS
 

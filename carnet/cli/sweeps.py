@@ -9,10 +9,11 @@ from pathlib import Path
 
 import yaml
 
+from carnet.cli.overrides import is_sweep
 from carnet.cli.stored import require_resumable
 from carnet.errors import CarnetError, require
 from carnet.files import read_text
-from carnet.storage.runs import Run
+from carnet.storage.runs import runs_within
 from carnet.storage.swept import SWEEP_FILE
 
 CONTINUING = "CARNET_CONTINUE_SWEEP"  # in a job's environment: its folder may already hold it
@@ -25,13 +26,13 @@ def find_sweep(arguments: Sequence[str]) -> Path | None:
 
 def require_new_sweep(arguments: Sequence[str]) -> None:
     """Hydra would write over the record by which an earlier sweep in that folder resumes."""
-    if {"-m", "--multirun", "hydra.mode=MULTIRUN"}.isdisjoint(arguments) or "RANK" in os.environ:
+    if not is_sweep(arguments) or "RANK" in os.environ:
         return
     for each in arguments:
         if _key(each) == "hydra.sweep.dir":
             sweep = Path(each.partition("=")[2].strip("'\"")).expanduser()
             require(
-                not ((sweep / SWEEP_FILE).exists() and _jobs(sweep)),
+                not ((sweep / SWEEP_FILE).exists() and any(runs_within(sweep))),
                 f"{sweep} already holds a sweep. Choose another folder, or continue it with "
                 f"carnet train resume={shlex.quote(str(sweep))}",
             )
@@ -53,7 +54,7 @@ def sweep_commands(sweep: Path, arguments: Sequence[str]) -> tuple[Path, list[li
 
     if not is_grid:
         print("The sweeper chose its own trials: only those begun are finished.", file=sys.stderr)
-        return Path.cwd(), [[f"resume={job}", *typed] for job in _jobs(sweep)]
+        return Path.cwd(), [[f"resume={job}", *typed] for job in sorted(runs_within(sweep))]
     keys = {_key(each) for each in typed if "=" in each and not each.startswith(("hydra", "-"))}
     require_resumable(keys)
     swept = [each for each in stored if _key(each) in keys and re.search("[,(]", each)]
@@ -72,10 +73,6 @@ def sweep_commands(sweep: Path, arguments: Sequence[str]) -> tuple[Path, list[li
     kept = [each for each in stored if _key(each) not in keys and not each.startswith("-")]
     command = ["-m", *kept, *typed, *places, f"+hydra.job.env_set.{CONTINUING}=yes"]
     return began_in if began_in.is_dir() else Path.cwd(), [command]
-
-
-def _jobs(sweep: Path) -> list[Path]:
-    return sorted(file.parent for file in sweep.rglob(Run(sweep).config_file.name))
 
 
 def _key(override: str) -> str:

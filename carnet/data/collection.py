@@ -1,7 +1,6 @@
 """The pictures that `image=` names: files, folders, globs, lists and shards, one at a time."""
 
 import glob
-import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
@@ -15,7 +14,7 @@ from carnet.data.readers.locating import as_id
 from carnet.data.readers.webdataset import COMPRESSED
 from carnet.data.records import PARQUET_SUFFIXES
 from carnet.errors import CarnetError, require
-from carnet.files import read_text
+from carnet.files import parse_json, read_text
 
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 _KINDS = (
@@ -155,7 +154,4 @@ def _load_json(path: Path) -> Any:
             return entry["file_name"], as_id(entry.get("id"))
         return entry if "images" in entry else None
 
-    try:
-        return json.loads(read_text(path), object_hook=slim)
-    except json.JSONDecodeError as error:
-        raise CarnetError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.") from error
+    return parse_json(read_text(path), path, slim)

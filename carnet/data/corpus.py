@@ -15,7 +15,6 @@ from carnet.data.copies import shared_labels
 from carnet.data.image_lists import ImageLists
 from carnet.data.leaks import divided_groups, find_leaks
 from carnet.data.listing import Listing, describe_problems, list_images
-from carnet.data.listing import region_key as region_key
 from carnet.data.packed import NO_SPLIT, Digests, Split, pack_problems, unpack_problems
 from carnet.data.picture_files import file_holding
 from carnet.data.prepared import Content, prepared

@@ -1,6 +1,5 @@
 """COCO's object annotations, as in instances_val2014.json, for the scores that need them."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -42,11 +41,7 @@ def read_instances(files: Iterable[Path], records: Sequence[Record]) -> dict[str
 
 def _read(file: Path, records: Sequence[Record]) -> dict[str, list[Annotation]]:
     """An image is known by its file's name, or else by its id."""
-    text = read_text(file)
-    try:
-        content = json.loads(text, object_hook=_without_outline)
-    except json.JSONDecodeError:
-        content = parse_json(text, file)  # which names the line
+    content = parse_json(read_text(file), file, _without_outline)
     try:
         categories = {each["id"]: each["name"] for each in content["categories"]}
         by_image = defaultdict(list)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from carnet.data.records import PARQUET_SUFFIXES
+from carnet.files import file_stamp
 
 _HOLDER = re.compile(rf"({'|'.join(map(re.escape, ('.tar', *PARQUET_SUFFIXES)))})(?=[/\\])", re.I)
 
@@ -28,12 +29,12 @@ def open_picture(path: Path) -> Iterator[IO[bytes]]:
     elif holder.suffix.lower() == ".tar":
         from carnet.data.tar_members import open_member
 
-        with open_member(holder, _stamp(holder), path.relative_to(holder).as_posix()) as member:
+        with open_member(holder, file_stamp(holder), path.relative_to(holder).as_posix()) as member:
             yield member
     else:
         from carnet.data.parquet_cells import read_cell
 
-        yield io.BytesIO(read_cell(holder, _stamp(holder), path.relative_to(holder).parts))
+        yield io.BytesIO(read_cell(holder, file_stamp(holder), path.relative_to(holder).parts))
 
 
 def read_picture(path: Path) -> bytes:
@@ -53,7 +54,7 @@ def picture_exists(path: Path) -> bool:
 def picture_stamp(path: Path) -> str:
     """Text that changes whenever the picture's bytes may have."""
     try:
-        return _stamp(file_holding(path))
+        return file_stamp(file_holding(path))
     except (OSError, ValueError):
         return "unknown"
 
@@ -63,8 +64,3 @@ def file_holding(path: Path) -> Path:
     text = str(path)
     candidates = (Path(text[: found.end()]) for found in _HOLDER.finditer(text))
     return next((each for each in candidates if each.is_file()), path)
-
-
-def _stamp(file: Path) -> str:
-    status = file.stat()
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

@@ -47,6 +47,7 @@ class Problem:
 class Annotations:
     records: list[Record]
     problems: list[Problem] = field(default_factory=list)
+    linked_groups: list[tuple[str, str]] = field(default_factory=list)  # which share a picture
     # These two serve to match another system's predictions.
     other_ids: dict[ImageId, ImageId] = field(default_factory=dict)  # such as Karpathy's imgid
     all_flagged: list[Record] = field(default_factory=list)  # images with only rejected captions

@@ -25,6 +25,8 @@ TELLING_FILES = {
     "karpathy": KARPATHY_FILES,
     "stanford_paragraphs": [PARAGRAPHS_FILE],
 }
+# Each set of namesakes is divided once, as every folder of a data set may hold an image.jpg.
+_ByFolder = dict[tuple[ImageId, int, int], dict[str, list[Record]]]
 
 
 def read_any_layout(pattern: Path) -> Annotations:
@@ -63,7 +65,7 @@ def match(wanted: Sequence[ImageId], found: Annotations) -> tuple[dict[ImageId, 
                 indexes[way][str(key)].append(record)
 
     matched: dict[ImageId, Record] = {}
-    used = []
+    used, by_folder = [], _ByFolder()
     for are_files in False, True:
         own = [each for each in wanted if bool(IMAGE_NAME.search(str(each))) == are_files]
         hits = {
@@ -75,18 +77,21 @@ def match(wanted: Sequence[ImageId], found: Annotations) -> tuple[dict[ImageId, 
             for way, (_, key_of) in ways.items()
         }
         best = max(hits, key=lambda way: len(hits[way]))
-        matched |= {each: _closest(each, candidates) for each, candidates in hits[best].items()}
+        matched |= {each: _closest(each, own, by_folder) for each, own in hits[best].items()}
         used += [best] if hits[best] and best != "id" else []
     _require_one_each(matched)
     return matched, used
 
 
-def _closest(name: ImageId, candidates: list[Record]) -> Record:
+def _closest(name: ImageId, candidates: list[Record], by_folder: _ByFolder) -> Record:
     """Of the files with one name, the one whose folders agree best: a/14.jpg is not b/14.jpg."""
     backwards = str(name).replace("\\", "/").split("/")[-2::-1]
     for depth, folder in enumerate(backwards, start=2):
-        closer = [each for each in candidates if each.path.parts[-depth:][0] == folder]
-        if not closer:
+        if (key := (candidates[0].image_id, len(candidates), depth)) not in by_folder:
+            by_folder[key] = defaultdict(list)
+            for each in candidates:
+                by_folder[key][each.path.parts[-depth:][0]].append(each)
+        if not (closer := by_folder[key].get(folder)):
             break
         candidates = closer
     if len({each.captions for each in candidates}) > 1:

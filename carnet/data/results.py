@@ -15,10 +15,10 @@ from typing import Any
 
 from carnet.data.flags import FLAGGED_REMARK, FLAGS, is_flagged
 from carnet.data.markers import find_markers, strip_markers
+from carnet.data.records import ImageId
 from carnet.errors import CarnetError, require
 from carnet.files import from_cell, parse_json, read_text
 
-ImageId = int | str
 References = dict[ImageId, list[str]]  # an image whose captions are all flagged has none
 
 NAME_KEYS = ("image_id", "file_name", "filename", "image")
@@ -88,11 +88,6 @@ def read_predictions(path: Path, entries: list[Any] | None = None) -> dict[Image
             )
         predictions[image_id] = captions[0]
     return predictions
-
-
-def read_references(path: Path) -> References:
-    """Each image's captions, by id."""
-    return (_read_coco(path) or _read_matching(path, []))[0]
 
 
 def pair(

@@ -1,10 +1,10 @@
 """Captions for pictures, from a checkpoint. The commands use this too."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import compress, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self, overload
 
@@ -17,6 +17,7 @@ from carnet.data.pixels import in_threads, to_pixels
 from carnet.errors import CarnetError, require
 from carnet.inference.caption import Caption
 from carnet.models.backbones.base import Backbone
+from carnet.models.layout import usable_device
 from carnet.models.model import CaptionModel
 from carnet.search.generation import Generator
 from carnet.search.reranking import rerank
@@ -55,7 +56,7 @@ class Captioner:
         paths = [path] if isinstance(path, str | Path) else path
         require(paths, "Give at least one checkpoint.")
         checkpoints = [Checkpoint.load(find_checkpoint(each), trust) for each in paths]
-        return cls(checkpoints, [each.model().to(_device(device)) for each in checkpoints])
+        return cls(checkpoints, [each.model().to(usable_device(device)) for each in checkpoints])
 
     @property
     def device(self) -> torch.device:
@@ -76,32 +77,11 @@ class Captioner:
             return next(self.stream([images], **search))
         return list(self.stream(images, **search))
 
-    def stream(
-        self,
-        images: Iterable[Picture],
-        on_unreadable: Callable[[CarnetError], None] | None = None,
-        **search: Any,
-    ) -> Iterator[Caption]:
-        """Captions as they are made, holding one batch of pictures at a time.
-
-        With `on_unreadable`, a file that cannot be read goes there and is skipped.
-        """
+    def stream(self, images: Iterable[Picture], **search: Any) -> Iterator[Caption]:
+        """Captions as they are made, holding one batch of pictures at a time."""
         generator, remaining = self.generator(**search), map(_as_picture, images)
-        self.backbones()  # their absence is no fault of a picture
-
-        def load(picture: Path | Image.Image) -> list[Tensor] | None:
-            try:
-                return self.pixels(picture)
-            except CarnetError as error:
-                if on_unreadable is None:
-                    raise
-                on_unreadable(error)
-                return None
-
         while pictures := list(islice(remaining, BATCH_IMAGES)):
-            loaded = in_threads(load, pictures)
-            if pictures := list(compress(pictures, loaded)):
-                yield from self.describe_pixels(generator, list(filter(None, loaded)), pictures)
+            yield from self.describe_pixels(generator, in_threads(self.pixels, pictures), pictures)
 
     def pixels(self, picture: Path | Image.Image) -> list[Tensor]:
         """The picture as each distinct backbone takes it. Threads may call this at once."""
@@ -136,12 +116,6 @@ class Captioner:
         )
         decoders = [model.decoder for model in self.models]
         return Generator(decoders, settings, self.tokenizer, first.frequencies)
-
-    def generate(
-        self, generator: Generator, images: Sequence[Tensor | Features]
-    ) -> list[Hypothesis]:
-        """The best hypothesis for each image, given each model's input."""
-        return [best for best, *_ in self.n_best(generator, images)]
 
     @torch.no_grad()
     def n_best(
@@ -231,13 +205,6 @@ class Captioner:
 def _backbone_key(checkpoint: Checkpoint) -> str:
     own_weights = any(name.startswith(BACKBONE) for name in checkpoint.weights) and id(checkpoint)
     return repr((checkpoint.settings.encoder, checkpoint.encoder.backbone_hash, own_weights))
-
-
-def _device(name: str | None) -> torch.device:
-    try:
-        return torch.empty(0, device=name or torch.accelerator.current_accelerator(True)).device
-    except (RuntimeError, AssertionError) as error:
-        raise CarnetError(f"device={name} cannot be used here. Try device=cpu.") from error
 
 
 def _as_picture(image: Picture) -> Path | Image.Image:

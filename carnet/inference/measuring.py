@@ -25,7 +25,7 @@ from carnet.text.language import SCORED_TOKENS, Language
 Captions = Sequence[Sequence[str]]  # for each image, best first
 _ADVICE = {
     "references": "reference captions: add references=FILE",
-    "english": "English captions, and these references are not English",
+    "english": "English words, and these references are not English, or are scored by character",
     "alternatives": "several captions an image: make them with search.n_best=5",
 }
 
@@ -65,7 +65,7 @@ class Metrics:
         language = Language.of(text for each in records for text in each.captions)
         has = {
             "references": all(each.captions for each in records),
-            "english": language.english,
+            "english": language.english and "characters" not in tokenizer,
             "alternatives": has_alternatives,
         }
         planned, owners = [], dict[str, str]()

@@ -60,8 +60,6 @@ class Step(nn.Module):
 
 def write_graphs(model: CaptionModel, encoder_file: Path, decoder_file: Path) -> None:
     """Both compute in float32. They are then run, at other sizes than the traced ones."""
-    assert model.backbone is not None
-    model.backbone.in_bfloat16 = False
     with torch.no_grad(), acceleration(False):
         pixels, decoder = _noise(model, IMAGES), model.decoder
         start = context, first = decoder.start(model.encode(pixels))

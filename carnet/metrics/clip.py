@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from carnet.errors import CarnetError, require
 from carnet.metrics.plugins import Metric, Result, Sample, Score
+from carnet.models.layout import usable_device
 
 WEIGHT = 2.5  # which stretches CLIP's cosines to about 0 to 1 (section 3)
 BATCH = 32
@@ -28,12 +29,7 @@ class ContrastiveScore(Metric):
     needs = ("images",)
 
     def __init__(self, weights: str, prompt: str, device: str | None = None) -> None:
-        self.prompt = prompt
-        try:
-            chosen = device or torch.accelerator.current_accelerator(True)
-            self.device = torch.empty(0, device=chosen).device
-        except (RuntimeError, AssertionError) as error:
-            raise CarnetError(f"device={device} cannot be used here. Try device=cpu.") from error
+        self.prompt, self.device = prompt, usable_device(device)
         with _loading(weights):
             self.model = self.load(weights).eval().to(self.device)
         # Training and comparing ask again and again about the same pictures and references.

@@ -1,7 +1,7 @@
 """Scores for plain strings."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -69,12 +69,26 @@ def _in_one_order(
 ) -> tuple[list[str], list[Sequence[str]]]:
     require(not isinstance(predictions, str), "Give predictions as a list of captions.")
     if isinstance(predictions, Mapping) and isinstance(references, Mapping):
-        missing = [image for image in predictions if image not in references]
+        by_id = {str(image): group for image, group in references.items()}
+        missing = [image for image in predictions if str(image) not in by_id]
         require(not missing, f"No references for {len(missing)} images, such as {missing[:3]}.")
-        references = [references[image] for image in predictions]
+        references = [by_id[str(image)] for image in predictions]
         predictions = list(predictions.values())
     require(
         not isinstance(predictions, Mapping) and not isinstance(references, Mapping),
         "Give predictions and references both as lists, or both as dictionaries.",
     )
-    return list(predictions), [[group] if isinstance(group, str) else group for group in references]
+    groups = map(_listed, references)
+    return list(map(_as_text, predictions)), [list(map(_as_text, group)) for group in groups]
+
+
+def _listed(group: Any) -> Any:
+    return group if isinstance(group, Iterable) and not isinstance(group, str) else [group]
+
+
+def _as_text(caption: Any) -> str:
+    """Also from a `Caption`, or from pycocoevalcap's list of one."""
+    [only] = caption if isinstance(caption, list) and len(caption) == 1 else [caption]
+    if not isinstance(text := getattr(only, "text", only), str):
+        raise CarnetError(f"A caption must be text, not {caption!r:.60}.")
+    return text

@@ -57,7 +57,8 @@ class SoftAttention(Attention):
 
     def prepare(self, memory: Memory) -> Keys:
         assert memory.regions is not None
-        return Keys(self.key(memory.regions), memory.regions, memory.mask)
+        keys = self.key(memory.regions)  # a processor scores them in float32, at every word
+        return Keys(keys.to(self.score.dtype) if keys.is_cpu else keys, memory.regions, memory.mask)
 
     def forward(self, query: Tensor, keys: Keys, groups: Groups) -> tuple[Tensor, Tensor]:
         queries = groups.table(self.query(query), keys.keys.shape[0])  # [B, S, A]

@@ -10,10 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from carnet.errors import CarnetError
 from carnet.types import map_tensors, select_rows
 
 Upload = Callable[[np.ndarray], Tensor]
 _upload: ContextVar[Upload | None] = ContextVar("upload", default=None)
+
+
+def usable_device(name: str | None) -> torch.device:
+    """Without a name, the accelerator, if there is one."""
+    try:
+        return torch.empty(0, device=name or torch.accelerator.current_accelerator(True)).device
+    except (RuntimeError, AssertionError) as error:
+        raise CarnetError(f"device={name} cannot be used here. Try device=cpu.") from error
 
 
 def to_device(array: np.ndarray, like: Tensor) -> Tensor:
@@ -61,15 +70,21 @@ class Groups:
         width = (int(places.max()) // multiple + 1) * multiple
         return cls(to_device(group * width + places, like), width)
 
+    def owners(self, rows: int, groups: Tensor) -> Tensor:
+        """[R] each row's group, given any tensor that has a row per group."""
+        if self.slots is None:
+            return torch.arange(rows, device=groups.device) // (rows // len(groups))
+        return self.slots // self.width
+
     def table(self, rows: Tensor, groups: int) -> Tensor:
-        """[R, D] to [groups, width, D]"""
+        """[R, ...] to [groups, width, ...]"""
         if self.slots is not None:
-            empty = rows.new_zeros(groups * self.width, rows.shape[1])
+            empty = rows.new_zeros(groups * self.width, *rows.shape[1:])
             rows = empty.index_copy_(0, self.slots, rows)
         return rows.unflatten(0, (groups, self.width))
 
     def rows(self, table: Tensor) -> Tensor:
-        """[groups, width, D] to [R, D]"""
+        """[groups, width, ...] to [R, ...]"""
         rows = table.flatten(0, 1)
         return rows if self.slots is None else rows.index_select(0, self.slots)
 

@@ -62,6 +62,7 @@ def search(
     for step in range(most_tokens + 1):
         written = to_device(history, like)
         log_probs, attention, state = decoder.step(written[:, -1], context, state, **layout)
+        log_probs = log_probs.to(torch.promote_types(log_probs.dtype, torch.float32))
         for constrain in constraints:
             constrain(log_probs, written)
         options, parents, tokens = selector(log_probs, beams, step)  # each [B, lists, choices]

@@ -78,6 +78,7 @@ def build_page(captioner: SharedCaptioner, uploads: Path) -> gr.Blocks:
             return _no_results()
         chosen = dict(zip([*ranges, *_TEXTS], values, strict=True))
         chosen = {name: value for name, value in chosen.items() if reads(method, name)}
+        chosen.setdefault("require", [])  # where its box is hidden, the server's must not apply
         for name in chosen.keys() & ranges:
             value, (_, lowest, highest, step) = chosen[name], ranges[name]
             if not (isinstance(value, int | float) and lowest <= value <= highest):

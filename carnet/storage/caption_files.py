@@ -136,6 +136,8 @@ class _Json(CaptionFile):
         if start not in (b"[\n", b"[]\n"):
             raise ValueError("not a list")
         for line in self._lines(file):
+            if not entry and line not in (b" {\n", b"]\n"):
+                raise ValueError("another layout")
             entry += line
             if line in (b" },\n", b" }\n"):
                 row = json.loads(entry := entry.rstrip(b",\n"))

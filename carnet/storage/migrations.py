@@ -35,7 +35,7 @@ _NEUTRAL_VALUES: dict[str, dict[str, Plain]] = {
     "data": {"": {"conventions": False, "merge_copies": False}},
     "encoder": {
         "timm": {"bfloat16": False},
-        **dict.fromkeys(["siglip", "smolvlm"], {"int8": False}),
+        **{name: {"int8": False} for name in ("siglip", "smolvlm")},
     },
     "head": {
         "pooled": {**_HEAD, "batch_norm": False},

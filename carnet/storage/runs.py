@@ -2,6 +2,7 @@
 
 import csv
 import math
+import os
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -169,8 +170,16 @@ class Run:
         try:
             if self.config_file.exists():  # remove what a killed writer left
                 for folder in (self.folder, self.last.parent):
-                    for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
+                    for partial in filter(Path.is_file, folder.glob(f".*{PARTIAL_SUFFIX}")):
                         partial.unlink()
             yield
         finally:
             lock.release()
+
+
+def runs_within(folder: Path) -> Iterator[Path]:
+    """It does not look inside a run, where a logger may keep a config.yaml of its own."""
+    for parent, folders, files in os.walk(folder):
+        if Run(folder).config_file.name in files:
+            folders.clear()
+            yield Path(parent)

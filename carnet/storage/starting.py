@@ -21,8 +21,9 @@ from carnet.storage.encoder import BACKBONE, StoredEncoder
 from carnet.storage.seen import seen_images
 from carnet.storage.weights import load_weights, to_model_names, to_stored_names
 from carnet.text.pretrained import PretrainedTokenizer
+from carnet.text.special import SPECIAL_NAMES
 from carnet.text.vectors import read_vectors, vector_width
-from carnet.text.words import SPECIAL_NAMES, WordTokenizer
+from carnet.text.words import WordTokenizer
 
 PER_TOKEN_WEIGHTS = ("decoder.embedding.", "decoder.output.")
 
@@ -96,7 +97,7 @@ def first_model(
         from carnet.models.language.loading import pinned, read_tokenizer  # imports transformers
 
         settings = replace(settings, decoder=pinned(settings.decoder))
-        published = read_tokenizer(settings.decoder, data.paragraphs, [])
+        published = read_tokenizer(settings.decoder, data.paragraphs)
         tokenizer = fitted_tokenizer(train, published, settings.sentence_case)
     else:
         tokenizer = learnt_tokenizer(train, data, settings.sentence_case, tokenizer)

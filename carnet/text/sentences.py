@@ -7,6 +7,10 @@ against it. Every rule looks a bounded distance around the stop, which keeps the
 import re
 from collections.abc import Iterator
 
+import regex
+
+from carnet.text.scripts import UNSPACED
+
 # The ideographic stop, the full-width ! and ?, and the dandas. They have no other use.
 CERTAIN_STOPS = "\u3002\uff01\uff1f\u0964\u0965"
 STOPS = f".!?{CERTAIN_STOPS}"
@@ -92,5 +96,8 @@ def _ends_sentence(before: str, ending: str, after: str) -> bool:
 def as_sentence(caption: str) -> str:
     """With a capital first and a stop last, for captions that people typed in a hurry."""
     text = re.sub(r" ([.,;:!?])(?= |$)", r"\1", " ".join(caption.split()))
-    text = text.lower() if text.isupper() else text
-    return text[:1].upper() + text[1:] + "." * text[-1:].isalnum()
+    if text.isupper() and not regex.search(r"\p{Lo}", text):  # CT, in Chinese, is not shouting
+        text = text.lower()
+    if not regex.match(r"\w+\p{Lu}", text):  # as in iPhone
+        text = text[:1].upper() + text[1:]
+    return text + "." * (text[-1:].isalnum() and not regex.search(UNSPACED, text, regex.V1))

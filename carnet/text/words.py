@@ -11,7 +11,6 @@ import regex
 from carnet.text import ptb, scripts
 from carnet.text.language import Language
 from carnet.text.sentences import split_sentences
-from carnet.text.special import SPECIAL_NAMES as SPECIAL_NAMES
 from carnet.text.tokenizer import Tokenizer, Word, commonest_first
 
 # Spaces that splitting put in: dog 's, € 5, 100 %, 37 ° c, km ²

@@ -15,6 +15,7 @@ from carnet.data.corpus import Corpus
 from carnet.data.features.sources import ImageSources, Source
 from carnet.data.tokens import TokenIds
 from carnet.errors import STOP_SIGNALS, require
+from carnet.models.layout import copy_to
 from carnet.settings.training import TrainSettings
 from carnet.storage.position import Position
 from carnet.text.tokenizer import Tokenizer
@@ -79,9 +80,7 @@ class CaptionData(LightningDataModule):
         return self._loader(self.val, lambda _: batches, len(batches))
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, *_: Any) -> Any:
-        on_cuda = device.type == "cuda"  # elsewhere, a copy that does not block can lose data
-        images = map_tensors(lambda tensor: tensor.to(device, non_blocking=on_cuda), batch.images)
-        return batch._replace(images=images)
+        return batch._replace(images=map_tensors(lambda x: copy_to(x, device), batch.images))
 
     def _share(self, order: np.ndarray, size: int) -> list[list[int]]:
         return split_into_batches(order, size, self.trainer.global_rank, self.trainer.world_size)

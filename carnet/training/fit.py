@@ -51,6 +51,9 @@ def fit(settings: TrainSettings, run: Run) -> None:
     images = ", ".join(f"{len(records):,} {split}" for split, records in corpus.splits.items())
     size = sum(parameter.numel() for parameter in module.trained.values())
     say(f"Images: {images}. Tokens: {len(model.tokenizer):,}. Trainable parameters: {size:,}.")
+    say(f"Training on {device}, with precision {trainer.precision}.")
+    if str(settings.trainer.precision).endswith("mixed") and trainer.precision == "32-true":
+        say(f"This processor has no instructions for {settings.trainer.precision}.")
     if note := unknown_words_note(model.tokenizer, corpus.splits["train"]):
         say(note)
     if (

@@ -87,9 +87,7 @@ def explaining_refusals(*kinds: type[Exception]) -> Iterator[None]:
 
 
 def build_run_trainer(settings: TrainSettings, run: Run, io: Any, first_step: int) -> Trainer:
-    strategy, tables = (plain := build_trainer(settings)).strategy, Tables()
-    if str(settings.trainer.precision).endswith("mixed") and plain.precision == "32-true":
-        plain.print("This processor has no bf16 instructions, so training is in float32.")
+    strategy, tables = build_trainer(settings).strategy, Tables()
     callbacks: list[Any] = [Progress(), tables, Examples(), Patience(settings)]
     if settings.optimizer.average:
         callbacks.insert(0, Averaging(settings.optimizer.average, strategy.root_device))

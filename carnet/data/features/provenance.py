@@ -44,11 +44,7 @@ def _probe(backbone: Backbone) -> dict[str, np.ndarray]:
     in_bfloat16, backbone.in_bfloat16 = backbone.in_bfloat16, False
     with_cudnn, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
     try:
-        with (
-            torch.no_grad(),
-            acceleration(False),
-            torch.autocast(pixels.device.type, enabled=False),
-        ):
+        with torch.no_grad(), acceleration(False):
             features = backbone(pixels)._asdict()
     finally:
         backbone.in_bfloat16, torch.backends.cudnn.enabled = in_bfloat16, with_cudnn

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from carnet.errors import CarnetError
-from carnet.files import atomic_write, write_text
+from carnet.files import atomic_write, file_stamp, write_text
 from carnet.types import Features
 
 
@@ -78,7 +78,7 @@ def read_rows(places: Sequence[tuple[Shard, int]], with_regions: bool) -> Featur
 
 
 def _stamp(*files: Path) -> str:
-    return " ".join(f"{s.st_size} {s.st_mtime_ns} {s.st_ctime_ns}" for s in map(Path.stat, files))
+    return " ".join(map(file_stamp, files))
 
 
 def _checksum(*files: Path) -> str:

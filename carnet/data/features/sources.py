@@ -13,12 +13,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
-from carnet.data.corpus import region_key
 from carnet.data.features.cache import FeatureCache
 from carnet.data.features.provenance import Provenance
 from carnet.data.features.region_files import RegionFiles
 from carnet.data.features.shards import Shard, read_rows
 from carnet.data.images import open_image
+from carnet.data.listing import region_key
 from carnet.data.packed import digests_of
 from carnet.data.pixels import CENTRE, View, in_threads, pixels_with_digest
 from carnet.data.records import Record
@@ -199,7 +199,7 @@ class _Extraction:
             return [], None
         pixels, digests = zip(*loaded, strict=True)
         device = self.backbone.current_device()
-        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        with torch.no_grad():
             features = self.backbone(torch.stack(pixels).to(device))
         return list(digests), map_tensors(Tensor.cpu, features)
 

@@ -88,6 +88,7 @@ def read_karpathy(
             [_caption(each, "raw", conventions) for each in sentences],
             image_id=image.get("cocoid"),
             split=image.get("split"),
+            other_id=None if "cocoid" in image else image.get("imgid"),
         )
     return collector.finish(images or collector.image_folder(root))
 

@@ -56,6 +56,7 @@ class Collector:
         self._images: dict[str, _Image] = {}  # by file name
         self._ids: set[ImageId | None] = set()
         self._passed_over: set[str] = set()
+        self._linked_groups: list[tuple[str, str]] = []
         self._flagged = 0
 
     def report(
@@ -154,6 +155,8 @@ class Collector:
             return None
         if new.split and image.split and new.split != image.split:
             return f"is in {new.split} here but in {image.split} above: give each image one split"
+        if image.group and new.group and image.group != new.group:
+            self._linked_groups.append((image.group, new.group))
         image.split, image.group = image.split or new.split, image.group or new.group
         if new.other_id != image.other_id:  # so it numbers the rows
             image.other_id = None
@@ -189,7 +192,7 @@ class Collector:
         if self.conventions:
             self._strip_markers()
             matches = matches or ImageFolder(folder).matches
-        found = Annotations([], self._problems)
+        found = Annotations([], self._problems, self._linked_groups)
         for name, image in self._images.items():
             if name in self._inside:
                 paths: Sequence[Path] = [self._inside[name]]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from carnet.data.copies import shared_labels
 from carnet.data.readers.collector import DamagedFile, NoCaptions
 from carnet.data.readers.split_names import are_divided, split_of_file, split_of_folders
 from carnet.data.records import Annotations, Problem, Record
@@ -22,7 +23,7 @@ def read_parts(parts: Sequence[Part], conventions: bool) -> Annotations:
     if conventions:
         _split_by_part(paths, found)
         _split_by_folder([each for each in found if not any(r.split for r in each.records)])
-    return found[0] if len(found) == 1 else _merged(paths, found)
+    return _with_joined_groups(found[0] if len(found) == 1 else _merged(paths, found))
 
 
 def read_files(
@@ -87,6 +88,7 @@ def _merged(paths: Sequence[Path], found: Sequence[Annotations]) -> Annotations:
     by_picture: dict[str, tuple[int, Record]] = {}
     for part, each in enumerate(found):
         merged.all_flagged += each.all_flagged
+        merged.linked_groups += each.linked_groups
         for record in each.records:
             picture = os.path.abspath(record.path)  # noqa: PTH100 (Path's keeps "..")
             if picture not in by_picture:
@@ -101,6 +103,8 @@ def _merged(paths: Sequence[Path], found: Sequence[Annotations]) -> Annotations:
                 lost = len(record.captions)
                 merged.problems.append(Problem(record.source, record.line, fault, lost))
                 continue
+            if first.group and record.group and first.group != record.group:
+                merged.linked_groups.append((first.group, record.group))
             both = first.captions + record.captions
             split, group = first.split or record.split, first.group or record.group
             by_picture[picture] = owner, replace(first, captions=both, split=split, group=group)
@@ -116,6 +120,18 @@ def _merged(paths: Sequence[Path], found: Sequence[Annotations]) -> Annotations:
             merged.other_ids[image_id] = found[part].other_ids[record.image_id]
         merged.records.append(replace(record, image_id=image_id))
     return merged
+
+
+def _with_joined_groups(found: Annotations) -> Annotations:
+    """A record has one group, so the groups that share a picture take one name."""
+    if groups := [group for pair in found.linked_groups for group in pair]:
+        labels = shared_labels(groups, [place // 2 for place in range(len(groups))])
+        names = {group: groups[label] for group, label in zip(groups, labels, strict=True)}
+        found.records = [
+            replace(each, group=names[each.group]) if each.group in names else each
+            for each in found.records
+        ]
+    return found
 
 
 def _labels(paths: Sequence[Path]) -> list[str]:

@@ -1,6 +1,8 @@
 """Which files in a folder hold its captions, when the user names none."""
 
 import re
+from collections.abc import Sequence
+from itertools import chain, product
 from pathlib import Path
 
 from carnet.data.readers.locating import MAX_DEPTH, find_file, walk
@@ -19,6 +21,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", *WORKBOOK_SUFFIXES)
 _OF_A_SPLIT = re.compile(
     r"((captions|annotations|metadata|dataset)[-_.])?[a-z]+\d*([-_.](captions|annotations))?", re.I
 )
+_LESS_SURELY = re.compile(r"(data[-_.])?[a-z]+\d*([-_. ](set|split|data))?", re.I)
 
 
 def files_under(root: Path) -> list[Path]:
@@ -47,16 +50,20 @@ def usual_files(root: Path) -> list[Path]:
             "Choose one, or a list: data.captions=[FILE,FILE].",
         )
         return found
-    for suffix in *TABLE_SUFFIXES, ".json":
-        found = [
-            path
-            for path in files
-            if path.suffix == suffix and path.parent in (root, root / "annotations")
-            if split_of_file(path.stem) and _OF_A_SPLIT.fullmatch(path.stem)
-        ]
-        if found:
-            return found
-    return []
+    near = [path for path in files if path.parent in (root, root / "annotations")]
+    return _one_kind_a_split(near, TABLE_SUFFIXES) or _one_kind_a_split(near, [".json"])
+
+
+def _one_kind_a_split(files: Sequence[Path], suffixes: Sequence[str]) -> list[Path]:
+    """train.csv and test.tsv are both read, but train.tsv beside train.csv is a copy."""
+    found: dict[str, list[Path]] = {}
+    for pattern, suffix in product((_OF_A_SPLIT, _LESS_SURELY), suffixes):
+        taken = set(found)
+        for path in files:
+            split = path.suffix.lower() == suffix and split_of_file(path.stem)
+            if split and split not in taken and pattern.fullmatch(path.stem):
+                found.setdefault(split, []).append(path)
+    return sorted(chain.from_iterable(found.values()))
 
 
 def other_files(root: Path) -> list[Path]:

@@ -63,7 +63,7 @@ def _unnest(
     if not isinstance(content, dict) or not content:
         raise _unknown_layout(content, collector)
     lists = {key: value for key, value in content.items() if _are_objects(value)}
-    splits = {key: split_of_folder(key) for key in content if isinstance(content[key], list | dict)}
+    splits = {key: split_of_folder(key) for key in content if _may_hold_rows(content[key])}
     rows: Any
     if "images" in lists and "annotations" in lists:
         rows = _coco_rows(lists["images"], lists["annotations"], collector)
@@ -76,7 +76,11 @@ def _unnest(
         collector.report_several("lists that name no split, and are not read", others)
         return
     elif isinstance(content.get("columns"), list) and isinstance(content.get("data"), list):
-        rows = (dict(zip(content["columns"], row, strict=False)) for row in content["data"])
+        header = list(map(str, content["columns"]))
+        rows = (
+            dict(zip(header, row, strict=False)) if isinstance(row, list) else row
+            for row in content["data"]
+        )
     elif find_columns(tuple(content), names):
         rows = _by_column(content) or [content]
     elif tables := [rows for rows in lists.values() if find_columns(tuple(rows[0]), names)]:
@@ -90,6 +94,13 @@ def _unnest(
     else:
         raise _unknown_layout(content, collector)
     yield from ((split, row) for row in rows)
+
+
+def _may_hold_rows(value: Any) -> bool:
+    """A list of texts is an image's captions, even under an id such as train_001."""
+    return isinstance(value, dict) or (
+        isinstance(value, list) and not (value and isinstance(value[0], str))
+    )
 
 
 def _karpathy_row(image: Any) -> Any:

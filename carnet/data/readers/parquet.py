@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -28,7 +29,8 @@ def collect_parquet(names: ColumnNames, collector: Collector) -> None:
         pictures = picture_column(parquet.schema_arrow, names)
         # Beside the pictures, a column of file names gives them their names.
         own = replace(names, image=None) if pictures else names
-        columns = find_columns(header, own) or find_columns(header, replace(own, image=pictures))
+        find = partial(find_columns, header, conventions=collector.conventions)
+        columns = find(own) or find(replace(own, image=pictures))
         if not columns:
             raise CarnetError(f"{collector.source}: {names.not_found_in(', '.join(header))}")
         rows = []
@@ -105,7 +107,7 @@ def _name_pictures(
 ) -> None:
     """Put a name in each row's image cell, and tell the collector where that picture lies."""
     position, file = parquet.schema_arrow.names.index(pictures), collector.source
-    names = {}
+    names, first_with_id = {}, dict[str, int]()
     for index, cells in rows:
         cell: Any = cells[position]
         (path, has_bytes), cells[position] = cell, None
@@ -113,8 +115,10 @@ def _name_pictures(
         is_file_name = columns.image not in (columns.image_id, columns.other_id)
         cells[columns.image] = (named if is_file_name else None) or path or named
         if has_bytes:
-            name = cells[columns.image]
-            names[index] = f"{file.stem}-{index + 1}" if name in (None, "") else str(name)
+            name, row = cells[columns.image], index
+            if columns.image_id is not None and cells[columns.image_id] is not None:
+                row = first_with_id.setdefault(str(cells[columns.image_id]), index)
+            names[index] = f"{file.stem}-{row + 1}" if name in (None, "") else str(name)
     # Rows with one name may repeat a picture for each caption, or be cats/1.jpg and dogs/1.jpg.
     counts = Counter(names.values())
     first_rows: dict[str, dict[object, int]] = {}

@@ -47,7 +47,9 @@ def read_webdataset(
     shards = [path for path in files if path.suffix.lower() == ".tar"]
     for path in (each for each in files if each.name.lower().endswith(COMPRESSED)):
         advice = "Pictures are read in place, so decompress it to a .tar file."
-        require(path.with_suffix("") in shards, f"{path} is compressed. {advice}")
+        plain = path.with_suffix("")  # of a.tar.gz or a.tgz
+        is_unpacked = plain in shards or plain.with_name(f"{plain.name}.tar") in shards
+        require(is_unpacked, f"{path} is compressed. {advice}")
     require(shards, f"{root} has no .tar files. Set data.root to the folder of the shards.")
     names = ColumnNames("file_name", caption_column, id_column, split_column, group_column)
     read = partial(_read_shard, names=names, encoding=encoding, conventions=conventions)
@@ -110,12 +112,12 @@ def _add(
         collector.report(None, f"the member {key}{member} is damaged ({error})", 1)
         return
     row = (row if isinstance(row, dict) else {"caption": row}) | {"file_name": name}
-    columns = find_columns(tuple(row), names)
+    columns = find_columns(tuple(row), names, collector.conventions)
     # The text file has the captions, unless a key is named, or the JSON has a list of them.
     has_list = columns and isinstance(list(row.values())[columns.captions[0]], list)
     if text.strip() and not (names.caption or has_list):
         row, names = row | {"txt": caption_lines(text)}, replace(names, caption="txt")
-        columns = find_columns(tuple(row), names)
+        columns = find_columns(tuple(row), names, collector.conventions)
     if columns:
         collector.place(name, collector.source / name)
         collector.add_row(list(row.values()), columns, None)

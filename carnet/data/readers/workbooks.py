@@ -17,11 +17,11 @@ Cells = list[list[object]]
 
 def collect_workbook(names: ColumnNames, collector: Collector) -> None:
     """Every visible sheet that has the columns. Sheets called train, val and test are splits."""
-    tables, others = {}, []
+    tables, others, conventions = {}, [], collector.conventions
     damaged: list[str] = []
     for sheet, rows in _sheets(collector.source, damaged):
         headers = (tuple(map(str, row)) for row in rows[:HEADER_WITHIN])
-        found = ((i, find_columns(header, names)) for i, header in enumerate(headers))
+        found = ((i, find_columns(header, names, conventions)) for i, header in enumerate(headers))
         if table := next(((rows, i, columns) for i, columns in found if columns), None):
             tables[sheet] = table
         elif first := next((row for row in rows if any(row)), None):
@@ -36,7 +36,7 @@ def collect_workbook(names: ColumnNames, collector: Collector) -> None:
     )
     if len(tables) > 1 or others:
         collector.report(None, f"read the sheets {', '.join(map(repr, tables))}")
-    by_split = are_divided(map(split_of_file, tables))
+    by_split = conventions and are_divided(map(split_of_file, tables))
     for sheet, (rows, header, columns) in tables.items():
         collector.section = f"the sheet {sheet!r}"
         for index, row in enumerate(rows):

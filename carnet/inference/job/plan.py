@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from carnet.data.picture_files import file_holding
 from carnet.data.picture_lists import Listed
+from carnet.data.readers.image_names import IMAGE_NAME
 from carnet.data.records import ImageId
 from carnet.errors import CarnetError
 from carnet.files import printable
@@ -20,7 +21,7 @@ TO_DO, DONE, NOT_WANTED = range(3)
 PAGE = 1000
 _PICTURES = """
 CREATE TABLE pictures (
-    place INTEGER PRIMARY KEY, absolute TEXT UNIQUE, path BLOB, shown TEXT, name TEXT, stem TEXT,
+    place INTEGER PRIMARY KEY, absolute TEXT UNIQUE, path BLOB, shown TEXT, name TEXT,
     given, stamp TEXT, state INTEGER DEFAULT 0
 )"""
 # What outlasts the process: how the captions were made, and from which version of each file.
@@ -62,7 +63,7 @@ class Plan:
         with database:
             database.execute(_PICTURES)
             database.executemany(
-                "INSERT OR IGNORE INTO pictures VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, 0)",
+                "INSERT OR IGNORE INTO pictures VALUES (NULL, ?, ?, ?, ?, ?, ?, 0)",
                 map(_columns, pictures),
             )
         self.count, ids, numbers, names = database.execute(
@@ -89,11 +90,26 @@ class Plan:
         return bool(self._select(f"{text} = ?", printable(str(image_id))))
 
     def index_stems(self) -> None:
-        self._database.execute("CREATE INDEX stems ON pictures (stem)")
+        """Of all the pictures in the job's folders, also those that are not part of it."""
+        database = self._database
+        database.execute("CREATE TABLE folders (path BLOB PRIMARY KEY)")
+        database.execute("CREATE TABLE stems (absolute TEXT PRIMARY KEY, stem TEXT)")
+        database.execute("CREATE INDEX by_stem ON stems (stem)")
+        for entry in self.entries():
+            folder = os.fsencode(parent := Path(entry.path).parent)
+            if database.execute("INSERT OR IGNORE INTO folders VALUES (?)", [folder]).rowcount:
+                with suppress(OSError, ValueError), os.scandir(parent) as files:
+                    paths = (_absolute(each.path) for each in files if IMAGE_NAME.search(each.name))
+                    rows = ((path, _stem(path)) for path in paths)
+                    database.executemany("INSERT OR IGNORE INTO stems VALUES (?, ?)", rows)
 
     def shares_stem(self, entry: Entry) -> bool:
-        """As a.jpg does with a.png. It is slow without `index_stems`."""
-        return len(self._select("stem = ?", _stem(_absolute(entry.path)))) > 1
+        """As a.jpg does with a.png. It needs `index_stems`."""
+        path, query = (
+            _absolute(entry.path),
+            "SELECT count(*) FROM stems WHERE stem = ? AND absolute != ?",
+        )
+        return self._value(query, _stem(path), path) > 0
 
     def mark_done(self, entry: Entry) -> None:
         self._set_state(DONE, entry)
@@ -174,7 +190,7 @@ def _columns(picture: Listed) -> tuple[object, ...]:
         stamp = f"{status.st_size} {status.st_mtime_ns}"
     if given is not None and not (isinstance(given, int) and abs(given) < 2**63):
         given = printable(str(given))
-    names = printable(str(path)), printable(path.name), _stem(absolute)
+    names = printable(str(path)), printable(path.name)
     return absolute, os.fsencode(path), *names, given, stamp
 
 

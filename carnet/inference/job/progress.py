@@ -42,6 +42,8 @@ class Progress:
         self._record = self._name.with_name(f".{self._name.name}.job")
         # From the record, as `.` means other pictures in another folder, and both may move.
         self.sources = [_seen_from(self._record.parent, each) for each in sources]
+        self._folder = _seen_from(self._record.parent, ".")
+        self._earlier_folder = Path()  # from which the earlier rows' paths start
         self.journal = self.output if self.output and self.output.can_grow else None
         if not self.journal and (output or sidecars):
             self.journal = CaptionFile(self._name.with_name(self._name.name + PARTIAL_SUFFIX))
@@ -73,6 +75,8 @@ class Progress:
         if self._earlier:
             self.batch_size = batch_size or record["batch_size"]
             is_same_source = record["sources"] == self.sources
+            if is_same_source:
+                self._earlier_folder = self._record.parent / record.get("folder", self._folder)
             deque(self._kept_rows(self._earlier, is_same_source), 0)
             is_behind = self._earlier is not self.journal and self.plan.remaining()
             if self._has_changed_rows or self._earlier.is_torn or is_behind:
@@ -82,6 +86,7 @@ class Progress:
             self.plan.leave_out(self.sidecars.exists)
         is_finished = bool(self.output and self._earlier is self.output)
         record = {"sources": self.sources, "batch_size": self.batch_size, "finished": is_finished}
+        record["folder"] = self._folder
         self.plan.save_record(record | recipe._asdict(), with_stamps=True)
         if not self._earlier:
             self._replace(self.journal, iter(()))
@@ -107,7 +112,8 @@ class Progress:
         self.plan.mark_none_done()
         for row in file.rows():
             kept: Row | None = row
-            entry = self.plan.find(row["path"])
+            entry = self.plan.find(str(self._earlier_folder / row["path"]))
+            entry = entry or self.plan.find(row["path"])
             is_stale = entry is None or self.plan.has_changed(entry, row["path"])
             require(
                 not is_stale or is_same_source or (self._is_replaceable and file is self.output),

@@ -17,6 +17,7 @@ from carnet.errors import CarnetError
 from carnet.inference.captioner import Captioner
 from carnet.inference.job.recipe import Outcome, Recipe, Task
 from carnet.models.backbones.base import as_bytes, hash_of
+from carnet.models.kernels import is_accelerated
 from carnet.search.memory import within_memory
 
 # On a CPU a batch should take seconds, as a kill loses it.
@@ -42,7 +43,7 @@ class Worker:
     @cached_property
     def recipe(self) -> Recipe:
         """The model is known by what it holds, so its file may move, but not change."""
-        parts = []
+        parts = [] if is_accelerated() else [b"plain"]  # which is in float32
         for checkpoint in self.captioner.checkpoints:
             encoder = checkpoint.encoder
             stored = checkpoint.tokenizer.tokens, encoder.backbone_hash, encoder.preprocessing

@@ -4,7 +4,6 @@ import hashlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from itertools import chain
 from typing import Any, Self
 
@@ -44,7 +43,7 @@ class Backbone(nn.Module, ABC):
         self.feature_dim = self.pooled_dim = feature_dim  # of a region, and of the pooled vector
         self.preprocessing = preprocessing
         self.grid = grid  # pool the regions to grid x grid
-        self.in_bfloat16 = bfloat16  # while frozen, on devices that have it
+        self.in_bfloat16 = bfloat16  # unless it is learning, on devices that have it
         self.tuning = False
 
     @abstractmethod
@@ -78,7 +77,8 @@ class Backbone(nn.Module, ABC):
         if self.tuning and torch.is_grad_enabled():
             return self._features(pixels)
         reduced = self.precision().endswith("bfloat16")
-        precision = torch.autocast(pixels.device.type, torch.bfloat16) if reduced else nullcontext()
+        # Its own precision holds also within a training step that has another.
+        precision = torch.autocast(pixels.device.type, torch.bfloat16, enabled=reduced)
         with torch.no_grad(), fixed_weights(), precision:
             in_parts = pixels.is_cpu and not torch.compiler.is_exporting()
             parts = map(self._features, pixels.split(CPU_BATCH) if in_parts else [pixels])

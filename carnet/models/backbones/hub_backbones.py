@@ -74,6 +74,10 @@ def _config(network_class: Any, settings: dict[str, Any]) -> Any:
     return network_class.config_class(**settings)
 
 
+def is_smolvlm(settings: dict[str, Any]) -> bool:
+    return settings.get("model_type") in ("idefics3", "smolvlm")
+
+
 def safe_settings(settings: Any) -> Any:
     if not isinstance(settings, dict):
         return settings

@@ -7,7 +7,12 @@ import transformers
 from torch import Tensor, nn
 
 from carnet.errors import require
-from carnet.models.backbones.hub_backbones import SiglipTower, read_network_settings, read_settings
+from carnet.models.backbones.hub_backbones import (
+    SiglipTower,
+    is_smolvlm,
+    read_network_settings,
+    read_settings,
+)
 from carnet.models.kernels.attention import attention
 from carnet.models.kernels.frozen import LinearGelu
 from carnet.types import Features
@@ -30,8 +35,7 @@ class SmolVlm(SiglipTower):
         if settings is None:
             settings, revision = read_settings(weights, revision)
             whole = read_network_settings(weights, revision, "")
-            is_ours = whole.get("model_type") in ("idefics3", "smolvlm")
-            require(is_ours, f"encoder.weights={weights} is not of the SmolVLM family.")
+            require(is_smolvlm(whole), f"encoder.weights={weights} is not of the SmolVLM family.")
             # The language model is the decoder's to load, so here it has no layers.
             text = whole["text_config"] | {"num_hidden_layers": 0}
             settings["network"] = whole | {"text_config": text, "hidden_size": text["hidden_size"]}

@@ -52,7 +52,7 @@ class VHCAttention(RecurrentDecoder):
         if not self.doubly_stochastic:
             return {}
         real = to_device(captions.targets, attention) != self.special.pad
-        attention = attention * real[:, None]
+        attention = attention * real[:, None].float()
         totals = attention.new_zeros(len(captions.lengths), attention.shape[1])  # [C, N]
         gaps = (1 - totals.index_add(0, to_device(captions.caption, totals), attention)) ** 2
         if memory.mask is not None:

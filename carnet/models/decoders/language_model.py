@@ -27,7 +27,7 @@ from carnet.models.language import attention
 from carnet.models.language.attention import Cache, Prefix
 from carnet.models.language.loading import load_network, read_settings
 from carnet.models.language.lora import merge_when_searching
-from carnet.models.layout import Groups, places_in_groups, to_device
+from carnet.models.layout import EVEN_GROUPS, Groups, places_in_groups, to_device
 from carnet.settings.values import Between, Weight
 from carnet.text.pretrained import PretrainedTokenizer
 from carnet.text.special import SpecialTokens
@@ -141,14 +141,13 @@ class LanguageModel(Decoder):
         empty = tuple((key[:, :, :0], value[:, :, :0]) for key, value in layout.cache)
         return Prefix(tuple(layout.cache), mask), empty
 
-    def step(self, tokens: Tensor, context: Prefix, state: Cache) -> StepOutput:
-        (images, length), done = context.mask.shape, state[0][0].shape[2]
-        layout = attention.NextTokens(context, state)
-        positions = context.mask.sum(1).repeat_interleave(len(tokens) // images) + done
-        logits = self._logits(layout, tokens, positions)
-        on_regions = layout.on_prefix[
-            :, len(self.prompt.before) : length + 1 - len(self.prompt.after)
-        ]
+    def step(
+        self, tokens: Tensor, context: Prefix, state: Cache, groups: Groups = EVEN_GROUPS
+    ) -> StepOutput:
+        layout = attention.NextTokens(context, state, groups)
+        logits = self._logits(layout, tokens, layout.positions)
+        end = context.mask.shape[1] + 1 - len(self.prompt.after)
+        on_regions = layout.on_prefix[:, len(self.prompt.before) : end]
         maps = on_regions / on_regions.sum(1, keepdim=True)
         return StepOutput(logits.float().log_softmax(1), maps, tuple(layout.cache))
 

@@ -84,10 +84,7 @@ class WholeCaptions(Layout):
         self.prefix, self.images = prefix, images
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        query, *own = (
-            self.images.table(x.flatten(1), len(self.bias)).unflatten(2, x.shape[1:])
-            for x in (query, key, value)
-        )
+        query, *own = (self.images.table(x, len(self.bias)) for x in (query, key, value))
         pairs = zip(self.prefix.cache[self.layer], own, strict=True)
         key, value = (torch.cat([shared, x.transpose(1, 2)], dim=2) for shared, x in pairs)
         return self.images.rows(self.attend_in_tables(query, key, value)[None])
@@ -96,12 +93,12 @@ class WholeCaptions(Layout):
 class NextTokens(Layout):
     """A step of search, in which the prefix is never copied for a beam."""
 
-    def __init__(self, prefix: Prefix, past: Cache) -> None:
+    def __init__(self, prefix: Prefix, past: Cache, images: Groups) -> None:
         rows, _, done, _ = past[0][0].shape
-        allowed = F.pad(prefix.mask, (0, done + 1), value=True)
-        by_row = allowed.repeat_interleave(rows // len(allowed), 0)
-        super().__init__(rows, allowed.shape[1], by_row[:, None, None])
-        self.prefix, self.past = prefix, past
+        allowed = F.pad(prefix.mask, (0, done + 1), value=True)[images.owners(rows, prefix.mask)]
+        super().__init__(rows, allowed.shape[1], allowed[:, None, None])
+        self.prefix, self.past, self.images = prefix, past, images
+        self.positions = allowed.sum(1) - 1
         self.on_prefix = self.bias.new_zeros(rows, prefix.mask.shape[1])  # over layers and heads
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -111,10 +108,10 @@ class NextTokens(Layout):
         self.cache.append((key, value))
 
         def by_image(x: Tensor) -> Tensor:  # [R, K, G, x] to [B, K, W * G, x]
-            return x.unflatten(0, (images, -1)).transpose(1, 2).flatten(2, 3)
+            return self.images.table(x, images).transpose(1, 2).flatten(2, 3)
 
         def by_row(x: Tensor) -> Tensor:
-            return x.unflatten(2, (-1, groups)).transpose(1, 2).flatten(0, 1)
+            return self.images.rows(x.unflatten(2, (-1, groups)).transpose(1, 2))
 
         # These products are small, and each step's have a new shape, for which bf16 would compile.
         with torch.autocast(query.device.type, enabled=False):

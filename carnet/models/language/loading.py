@@ -1,6 +1,6 @@
 """A language model's published weights, tokenizer and prompt."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from textwrap import shorten
 from typing import Any
@@ -15,6 +15,7 @@ from carnet.errors import CarnetError, require
 from carnet.models.backbones.hub import downloaded_commit, local_folder
 from carnet.models.backbones.hub_backbones import (
     from_pretrained,
+    is_smolvlm,
     read_network_settings,
     safe_settings,
 )
@@ -52,10 +53,6 @@ def _downloading(weights: str) -> Iterator[None]:
         ) from error
 
 
-def is_smolvlm(settings: dict[str, Any]) -> bool:
-    return settings.get("model_type") in ("idefics3", "smolvlm")
-
-
 def pinned(decoder: Component) -> Component:
     """The `decoder` settings, with the commit that a run starting now would use."""
     for key in ("weights", "prompt"):
@@ -65,12 +62,10 @@ def pinned(decoder: Component) -> Component:
     )
 
 
-def read_tokenizer(
-    decoder: Component, paragraphs: bool, texts: Sequence[str]
-) -> PretrainedTokenizer:
+def read_tokenizer(decoder: Component, paragraphs: bool) -> PretrainedTokenizer:
     with _downloading(decoder.get("weights")):
         definition, prompt = _read_prompt(*map(decoder.get, ("weights", "revision", "prompt")))
-    return PretrainedTokenizer(definition, prompt, paragraphs, Language.of(texts)).fitted_to(texts)
+    return PretrainedTokenizer(definition, prompt, paragraphs, Language.of([]))
 
 
 def _read_prompt(weights: str, revision: str | None, text: str) -> tuple[str, Prompt]:
