@@ -23,7 +23,8 @@ def tune_process() -> None:
     if platform.libc_ver()[0] == "glibc":
         # Keep freed blocks: a fresh mapping for each large tensor costs a fault on every page.
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 2**28)
+        if not mallopt(_M_MMAP_THRESHOLD, 2**28):
+            mallopt(_M_MMAP_THRESHOLD, 2**25)  # the most that an older glibc takes
         mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
