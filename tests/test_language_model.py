@@ -173,6 +173,7 @@ def test_an_export_stands_alone_and_a_changed_base_is_noticed(carnet, tmp_path):
     run = train(
         tmp_path / "run",
         "experiment=clipcap",
+        "search=beam",
         f"decoder.weights={folder}",
         "encoder_dim=8",
         *SMALL,

@@ -103,3 +103,9 @@ def test_flagged_references_are_dropped_with_images_that_have_no_other(tmp_path,
     assert (captions, groups) == (["a"], [["one"]])
     assert "2 captions that are flagged" in notes[0]
     assert "Not scoring 1 images" in notes[1]
+
+
+def test_predictions_as_a_spreadsheet_saves_them(tmp_path):
+    saved = 'Results;\n;\nImage ID;Caption\n1;"one; or, two"\n;\n2;two\n'
+    captions, groups, _ = paired(tmp_path, saved, ROWS, of_predictions="pred.csv")
+    assert (captions, groups) == (["one; or, two", "two"], [["one"], ["two"]])

@@ -4,7 +4,6 @@ Files in COCO's layouts are read here. The readers, which take longer to import,
 """
 
 import csv
-import io
 import json
 import os
 import re
@@ -178,16 +177,28 @@ def _read(path: Path) -> Any:
     text = read_text(path)
     require(text.strip(), f"{path} is empty.")
     if suffix == ".csv" and not text.startswith("["):
-        try:
-            rows = csv.reader(io.StringIO(text), strict=True)
-            header, *others = (list(map(from_cell, cells)) for cells in rows if cells)
-            return [dict(zip(header, cells, strict=False)) for cells in others]
-        except csv.Error as error:
-            raise CarnetError(f"{path}: not valid CSV: {error}.") from error
+        return _read_csv(text, path)
     if re.match(r"\s*\{.*\}\s*\n\s*\{", text):  # JSON Lines, as a list that keeps their numbers
         lines = (f"{line}," if line.strip() else "" for line in text.rstrip().split("\n"))
         text = "[" + "\n".join(lines).removesuffix(",") + "]"
     return parse_json(text, path)
+
+
+def _read_csv(text: str, path: Path) -> list[dict[str, str]]:
+    """The header is found as a data set's is. A row is never mended, as a score depends on it."""
+    from carnet.data.readers.columns import ColumnNames, simplify
+    from carnet.data.readers.delimited import parse_table
+
+    table = parse_table(text, path, ColumnNames(), conventions=False)
+    spellings = {"imageid": "image_id", "filename": "file_name"}
+    keys = [spellings.get(name, name) for name in map(simplify, table.header)]
+    lines = (f"{line}\n" for line in table.lines[table.start :])
+    try:
+        rows = csv.reader(lines, delimiter=table.delimiter, strict=True)
+        filled = (row for row in rows if "".join(row).strip())
+        return [dict(zip(keys, map(from_cell, row), strict=False)) for row in filled]
+    except csv.Error as error:
+        raise CarnetError(f"{path}: not valid CSV: {error}.") from error
 
 
 def _as_entry(image_id: str, value: object) -> dict[str, Any]:
