@@ -5,6 +5,8 @@ defaults: [plain, _self_]
 hidden_dim: 1024
 lr: 0.001
 batch_size: 6  # 30 captions, the nearest that whole images come to 32
+head:
+  standardise: true  # the source has raw features, which drive its LSTM into saturation
 augment:
   flip: 0.3
 data:
