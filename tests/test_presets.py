@@ -10,7 +10,7 @@ from carnet.models.build import build_model
 SOURCES = sorted(
     p.stem
     for p in (CONF / "experiment").glob("*.yaml")
-    if not p.stem.startswith(("flickr8k", "smolvlm", "clipcap"))
+    if not p.stem.startswith(("flickr8k", "ucm", "smolvlm", "clipcap"))
 )
 SMALL = [
     "data=demo",
@@ -88,7 +88,7 @@ def test_vgg16s_last_block_changes_from_its_epoch_and_not_before(carnet, tmp_pat
     assert changed(*stages[1:]) == {"24", "26", "28"}
 
 
-@pytest.mark.parametrize("recipe", ["flickr8k_fast", "flickr8k_best"])
+@pytest.mark.parametrize("recipe", ["flickr8k_fast", "flickr8k_best", "ucm"])
 def test_a_group_that_the_user_chooses_replaces_the_recipes(recipe):
     config = compose(f"experiment={recipe}", "search=greedy", "encoder=dinov2")
     assert (config["search"]["beam_size"], config["encoder"]) == (

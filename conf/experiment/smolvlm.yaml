@@ -14,7 +14,7 @@ decoder:
   weights: ${encoder.weights}
   prompt: Caption the image.
 lr: 0.0005
-batch_size: 8
+batch_size: 4  # 8 takes over 4 GB
 monitor: val/cider
 objective:
   label_smoothing: 0.0

@@ -6,7 +6,7 @@ hidden_dim: 1024
 lr: 0.001
 batch_size: 6  # 30 captions, the nearest that whole images come to 32
 head:
-  standardise: true  # the source has raw features, which drive its LSTM into saturation
+  standardise: true  # in raw features, as the source has them, the common mean swamps the picture
 augment:
   flip: 0.3
 data:
