@@ -14,10 +14,10 @@ from PIL import Image
 from torch import Tensor
 
 from carnet.data.pixels import in_threads, to_pixels
+from carnet.devices import usable_device
 from carnet.errors import CarnetError, require
 from carnet.inference.caption import Caption
 from carnet.models.backbones.base import Backbone
-from carnet.models.layout import usable_device
 from carnet.models.model import CaptionModel
 from carnet.search.generation import Generator
 from carnet.search.reranking import rerank

@@ -15,9 +15,9 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
+from carnet.devices import usable_device
 from carnet.errors import CarnetError, require
 from carnet.metrics.plugins import Metric, Result, Sample, Score
-from carnet.models.layout import usable_device
 
 WEIGHT = 2.5  # which stretches CLIP's cosines to about 0 to 1 (section 3)
 BATCH = 32

@@ -10,19 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from carnet.errors import CarnetError
 from carnet.types import map_tensors, select_rows
 
 Upload = Callable[[np.ndarray], Tensor]
 _upload: ContextVar[Upload | None] = ContextVar("upload", default=None)
-
-
-def usable_device(name: str | None) -> torch.device:
-    """Without a name, the accelerator, if there is one."""
-    try:
-        return torch.empty(0, device=name or torch.accelerator.current_accelerator(True)).device
-    except (RuntimeError, AssertionError) as error:
-        raise CarnetError(f"device={name} cannot be used here. Try device=cpu.") from error
 
 
 def to_device(array: np.ndarray, like: Tensor) -> Tensor:
