@@ -108,7 +108,7 @@ def test_bfloat16_features_are_close_but_cached_apart():
 
 def test_pretrained_features_are_timms_own():
     needs("timm/resnet18.a1_in1k")
-    backbone = build_backbone(configured("encoder=resnet18").encoder)
+    backbone = build_backbone(configured("encoder=resnet18", "encoder.bfloat16=false").encoder)
     reference = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
     transform = timm.data.create_transform(
         **timm.data.resolve_data_config(model=reference) | {"crop_pct": 1}

@@ -228,7 +228,7 @@ def test_init_from_goes_on_with_the_parents_adapter_and_tokenizer(tuned, tmp_pat
     captioner = Captioner.load(child)
     own = captioner.checkpoints[0].settings
     assert captioner.models[0].backbone.precision() == "float32"
-    assert (own.batch_size, own.monitor, own.trainer.max_epochs) == (8, "val/cider", 1)
+    assert (own.batch_size, own.monitor, own.trainer.max_epochs) == (4, "val/cider", 1)
     assert_close(
         *(weights(run / "checkpoints/best.ckpt") for run in (tuned, child)), atol=0, rtol=0
     )

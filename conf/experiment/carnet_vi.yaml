@@ -6,3 +6,6 @@ defaults:
   - override /decoder: vI
   - override /search: greedy
   - _self_
+
+head:
+  batch_norm: true  # or v grows until it saturates the gates, its only way into the LSTM
