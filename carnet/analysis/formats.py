@@ -126,8 +126,9 @@ def _latex_change(difference: Difference | None, score: Score) -> str:
 
 
 def _legend(comparison: Comparison) -> str:
+    scales = (f"{x.heading} x{x.scale:g}; " for x in comparison.scores.values() if x.scale != 100)
     return (
-        f"Scores x100 on the {comparison.split} split: mean and standard "
+        f"Scores x100 on the {comparison.split} split: {''.join(scales)}mean and standard "
         "deviation over seeds. Intervals resample the images, not the seeds."
     )
 
