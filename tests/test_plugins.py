@@ -3,9 +3,11 @@
 import csv
 import json
 import math
+import random
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -17,9 +19,11 @@ from tensorboard.plugins.hparams import metadata as hparams
 from carnet.analysis.finished import FinishedRun
 from carnet.analysis.shareable import run_title
 from carnet.inference.captioner import Captioner
+from carnet.metrics import score_images
 from carnet.metrics import scores as text_scores
 from carnet.metrics.chair import ObjectFinder
 from carnet.metrics.coco_objects import SYNONYMS
+from carnet.metrics.diversity import Diversity
 from carnet.metrics.plugins import Metric, Score
 
 CAPTIONS = {1: "A man with two dogs on a bench.", 2: "A cat on a sofa.", 3: "Clouds."}
@@ -103,6 +107,19 @@ def test_diversity(suffix):
     scores = scored(f"predictions=pred.{suffix}", "metrics=[diversity]")
     assert (scores["div1"], scores["div2"]) == pytest.approx((11 / 16, 9 / 16))
     assert scores["mbleu4"] == pytest.approx((5 / 8 * 3 / 6 * 2 / 4 * 1 / 2) ** 0.25)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_mbleu_is_each_ranks_bleu_against_the_rest(seed, monkeypatch):
+    monkeypatch.setattr("carnet.metrics.diversity.COUNTED_AT_ONCE", 7)
+    rng, size = random.Random(seed), seed + 2
+    sets = [[rng.choices("abc", k=rng.randrange(12)) for _ in range(size)] for _ in range(20)]
+    samples = [SimpleNamespace(caption=x[0], alternatives=x[1:], tokenize=list) for x in sets]
+    by_rank = [
+        score_images([x[n] for x in sets], [x[:n] + x[n + 1 :] for x in sets]).corpus()["bleu4"]
+        for n in range(size)
+    ]
+    assert Diversity()(samples)["mbleu4"] == pytest.approx(sum(by_rank) / size)
 
 
 def expected_scores(embed_image, embed_text):

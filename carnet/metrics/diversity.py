@@ -1,11 +1,17 @@
 """How an image's several captions differ from each other (Shetty et al., 2017)."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import ClassVar
 
+import numpy as np
+
+from carnet.metrics.bleu import bleu, mutual_bleu_counts
+from carnet.metrics.cider import COUNTED_AT_ONCE
+from carnet.metrics.ngrams import PackedCaptions
 from carnet.metrics.plugins import Metric, Result, Sample, Score
-from carnet.metrics.scores import score_images
 
 Captions = list[list[str]]  # one image's, as tokens
 
@@ -26,7 +32,7 @@ class Diversity(Metric):
         return {
             "div1": [_distinct_ngrams_per_word(own, 1) for own in sets],
             "div2": [_distinct_ngrams_per_word(own, 2) for own in sets],
-            "mbleu4": fmean(_bleu_against_the_rest(sets, rank) for rank in range(size)),
+            "mbleu4": _mutual_bleu(sets),
         }
 
 
@@ -35,7 +41,12 @@ def _distinct_ngrams_per_word(captions: Captions, n: int) -> float:
     return len(ngrams) / max(sum(map(len, captions)), 1)
 
 
-def _bleu_against_the_rest(sets: Sequence[Captions], rank: int) -> float:
-    """Corpus BLEU-4 of each image's caption of this rank, with its others as the references."""
-    others = [own[:rank] + own[rank + 1 :] for own in sets]
-    return score_images([own[rank] for own in sets], others).corpus()["bleu4"]
+def _mutual_bleu(sets: Sequence[Captions]) -> float:
+    """The mean, over ranks, of the corpus BLEU-4 of that rank's captions against the others."""
+    ids: dict[str, int] = defaultdict(itertools.count().__next__)
+    totals = np.zeros(1)
+    for start in range(0, len(sets), COUNTED_AT_ONCE):
+        part = sets[start : start + COUNTED_AT_ONCE]
+        counts = mutual_bleu_counts(PackedCaptions.pack(part, ids.__getitem__))
+        totals = totals + counts.reshape(len(part), len(part[0]), -1).sum(0)  # [ranks, counts]
+    return fmean(bleu(own)[-1] for own in totals)
