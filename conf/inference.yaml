@@ -28,3 +28,4 @@ search:
   seed: null
   samples: null
   rerank: null
+  int8: null

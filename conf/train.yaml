@@ -61,6 +61,7 @@ search:
   seed: 0
   samples: 64  # that vote, in consensus; 0 lets the beams vote
   rerank: 0.0  # the weight of SigLIP's image-text cosine, in consensus
+  int8: true  # the decoder multiplies in 8-bit integers on an x86 processor, which is faster
 
 resume: null  # a run's or a sweep's folder to continue
 init_from: null  # a checkpoint whose weights start a new run

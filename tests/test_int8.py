@@ -1,4 +1,4 @@
-"""The 8-bit towers and the merged adapters, against the plain computation."""
+"""The 8-bit towers and search, and the merged adapters, against the plain computation."""
 
 import pytest
 import tiny_models
@@ -7,18 +7,27 @@ import transformers
 from helpers import BOS, configured, random_captions, random_features, small_model
 from torch.testing import assert_close
 
+from carnet.metrics import DocumentFrequencies
+from carnet.models.backbones import hub_backbones
 from carnet.models.backbones.choice import build_backbone
-from carnet.models.kernels import acceleration
-from carnet.models.kernels.int8 import has_fast_int8
-from carnet.types import Captions
+from carnet.models.kernels import acceleration, int8
+from carnet.search.generation import Generator
+from carnet.types import Captions, map_tensors
 
 PIXELS = torch.randint(256, (5, 32, 32, 3), generator=torch.Generator().manual_seed(0)).byte()
 
 
+@pytest.fixture(params=[8, 7])
+def bits(request, monkeypatch):
+    if int8.weight_bits() < request.param:
+        pytest.skip(f"This processor cannot multiply by {request.param}-bit weights.")
+    monkeypatch.setattr(int8, "weight_bits", lambda: request.param)
+    monkeypatch.setattr(hub_backbones, "weight_bits", lambda: request.param)
+    return request.param
+
+
 @pytest.fixture(params=["siglip", "smolvlm"])
-def tower(request, tmp_path):
-    if not has_fast_int8(torch.device("cpu")):
-        pytest.skip("This processor has no VNNI.")
+def tower(request, tmp_path, bits):
     if request.param == "smolvlm":
         tiny_models.smolvlm(tmp_path)
     else:
@@ -37,7 +46,8 @@ def tower(request, tmp_path):
     return backbone
 
 
-def test_int8_features_are_close_whatever_the_batch_and_are_cached_apart(tower):
+def test_int8_features_are_close_whatever_the_batch_and_are_cached_apart(tower, bits):
+    assert tower.precision() == f"int{bits}/float32"
     reduced, identity = tower(PIXELS).regions.float(), tower.identity()
     assert_close(tower(PIXELS[2:3]).regions.float(), reduced[2:3], atol=0.01, rtol=0.01)
     with acceleration(False):
@@ -52,6 +62,42 @@ def test_a_tower_that_may_learn_leaves_int8(tower):
     with acceleration(False):
         plain = tower(PIXELS).regions
     assert_close(tower(PIXELS).regions, plain, atol=0.004, rtol=0.002)
+
+
+def searched(model, features, **changes):
+    """Each image's best tokens and their score."""
+    settings = configured("search.max_length=4").search.updated(changes)
+    generator = Generator([model.decoder], settings, model.tokenizer, DocumentFrequencies.count([]))
+    return [(best.tokens, best.score) for best, *_ in generator([model.encode(features)])]
+
+
+@pytest.mark.parametrize("decoder", ["vHC", "vHCAttention", "updown", "transformer"])
+def test_an_int8_search_is_close_whatever_the_batch(decoder, bits):
+    model, features = small_model(decoder, vocabulary_size=300, width=256), random_features(12)
+    reduced, plain = searched(model, features), searched(model, features, int8=False)
+    gaps = [abs(own[1] - other[1]) for own, other in zip(reduced, plain, strict=True)]
+    assert 1e-4 < max(gaps) < 0.05
+    assert sum(own[0] == other[0] for own, other in zip(reduced, plain, strict=True)) >= 9
+    [(tokens, score)] = searched(model, map_tensors(lambda x: x[5:6], features))
+    assert (tokens, score) == (reduced[5][0], pytest.approx(reduced[5][1], abs=0.01))
+    with acceleration(False):
+        assert [x for _, x in searched(model, features)] == pytest.approx(
+            [x for _, x in plain], abs=1e-4
+        )
+
+
+def test_an_int8_search_follows_the_weights(bits):
+    model, features = small_model("vHC", vocabulary_size=300, width=256), random_features(3)
+    before = searched(model, features)
+    model.decoder.output.weight.data.neg_()
+    after, plain = searched(model, features), searched(model, features, int8=False)
+    assert after != before
+    assert [x for _, x in after] == pytest.approx([x for _, x in plain], abs=0.05)
+
+
+def test_a_language_model_refuses_an_int8_search(carnet):
+    result = carnet("train", "experiment=clipcap", "search.int8=true")
+    assert result.code == 1 and "search.int8" in result.err
 
 
 def test_a_merged_adapter_follows_its_weights():

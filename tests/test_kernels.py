@@ -86,7 +86,8 @@ def test_linear_under_autocast():
 
 
 @pytest.mark.parametrize("slots", [1, 5])
-def test_additive_scores(slots):
+def test_additive_scores(slots, monkeypatch):
+    monkeypatch.setattr("carnet.models.kernels.additive.CACHED_VALUES", 250)  # in several parts
     inputs = [torch.randn(s, requires_grad=True) for s in [(3, 7, 16), (3, slots, 16), (16,)]]
     keys, queries, weight = inputs
     plain = (keys[:, None] + queries[:, :, None]).relu() @ weight

@@ -39,12 +39,13 @@ FREQUENCIES = DocumentFrequencies.count(random_captions(50))
 METHODS = [{"beam_size": 1}, {"beam_size": 3}, {"method": "sample"}]
 
 
-class Chain:
+class Chain(torch.nn.Module):
     """A decoder whose next token depends on the last alone."""
 
     special = SPECIAL
 
     def __init__(self, transitions):
+        super().__init__()
         self.table = torch.zeros(D + 1, D + 1)
         self.table[:, EOS] = 1
         for token, choices in transitions.items():

@@ -71,10 +71,11 @@ def tokenizer_of(kind):
     return train_tokenizer(data, list(TEXTS))
 
 
-class Reciter:
+class Reciter(torch.nn.Module):
     """A decoder that knows some captions, each with its weight, and doubts all else."""
 
     def __init__(self, tokenizer, texts=TEXTS):
+        super().__init__()
         self.special, self.histories = tokenizer.special, [()]
         self.counts = {None: torch.full((len(tokenizer),), 1e-7)}
         self.counts[None][self.special.eos] = 1e-6

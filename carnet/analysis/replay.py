@@ -11,7 +11,6 @@ from carnet.data.records import Record
 from carnet.inference.caption import Caption
 from carnet.inference.captioner import Captioner
 from carnet.inference.evaluation import Evaluation, examples, readable
-from carnet.models.kernels import fixed_weights
 from carnet.search.generation import Generator
 from carnet.types import Hypotheses, Hypothesis, Memory
 
@@ -28,18 +27,17 @@ class Replay(Generator):
         )
         self.captions = [captioner.tokenizer.encode(text)[:-1] for text in texts]
 
-    def __call__(self, memories: Sequence[Memory], with_attention: bool = False) -> Hypotheses:
+    def _generate(self, memories: Sequence[Memory], with_attention: bool) -> Hypotheses:
         bos, eos = self.decoder.special.bos, self.decoder.special.eos
         rows = [torch.tensor([bos, *ids[:-1]]) for ids in self.captions]
         inputs = pad_sequence(rows, padding_value=eos).to(memories[0].pooled.device)  # [t, B]
         maps = []
-        with fixed_weights():
-            context, state = self.decoder.start(memories)
-            for tokens in inputs:
-                _, attention, state = self.decoder.step(tokens, context, state)
-                if attention is None:
-                    return [[Hypothesis(ids, 0.0, cut=False)] for ids in self.captions]
-                maps.append(attention.float().cpu())
+        context, state = self.decoder.start(memories)
+        for tokens in inputs:
+            _, attention, state = self.decoder.step(tokens, context, state)
+            if attention is None:
+                return [[Hypothesis(ids, 0.0, cut=False)] for ids in self.captions]
+            maps.append(attention.float().cpu())
         pairs = zip(self.captions, torch.stack(maps, dim=1), strict=True)
         return [[Hypothesis(ids, 0.0, False, own[: len(ids)])] for ids, own in pairs]
 

@@ -21,6 +21,7 @@ from carnet.models.backbones.base import Backbone
 from carnet.models.model import CaptionModel
 from carnet.search.generation import Generator
 from carnet.search.reranking import rerank
+from carnet.settings.search import NO_INT8_LANGUAGE_MODEL
 from carnet.storage.checkpoint import Checkpoint, find_checkpoint
 from carnet.storage.encoder import BACKBONE
 from carnet.types import Features, Hypotheses, Hypothesis, map_tensors
@@ -114,6 +115,10 @@ class Captioner:
             not settings.reranks or (first.settings.encoder.name == "siglip" and not first.tuned),
             "search.rerank needs a model that was trained on a frozen encoder=siglip.",
         )
+        require(
+            not settings.int8 or first.settings.decoder.name != "language_model",
+            NO_INT8_LANGUAGE_MODEL,
+        )
         decoders = [model.decoder for model in self.models]
         return Generator(decoders, settings, self.tokenizer, first.frequencies)
 
@@ -198,7 +203,7 @@ class Captioner:
 
         backbone = self.models[0].backbone
         assert backbone is not None
-        int8 = backbone.precision().startswith("int8")  # as the vision tower
+        int8 = backbone.precision().startswith("int")  # as the vision tower
         return SiglipText(backbone.weights, backbone.commit, int8).to(self.device)
 
 

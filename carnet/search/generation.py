@@ -11,6 +11,7 @@ from carnet.metrics import DocumentFrequencies
 from carnet.models.decoders.base import Decoder
 from carnet.models.decoders.ensemble import Ensemble
 from carnet.models.kernels import fixed_weights
+from carnet.models.kernels.quantised import in_int8
 from carnet.search.consensus import by_consensus
 from carnet.search.constraints import constraints_for
 from carnet.search.grouped import GroupedTopK
@@ -56,7 +57,11 @@ class Generator:
     @torch.no_grad()
     def __call__(self, memories: Sequence[Memory], with_attention: bool = False) -> Hypotheses:
         """From each decoder's memory of the same images."""
-        with fixed_weights(), within_memory("search.beam_size, search.n_best, search.samples"):
+        with (
+            fixed_weights(),
+            in_int8([*self.decoder.members] if self.settings.int8 else []),
+            within_memory("search.beam_size, search.n_best, search.samples"),
+        ):
             hypotheses = self._generate(memories, with_attention)
         require(
             all(hypotheses) or not self.settings.steers,

@@ -14,6 +14,9 @@ MAX_BANNED, MAX_REQUIRED = 10_000, 16  # words or phrases
 MAX_PHRASE_CHARACTERS, MAX_PREFIX_CHARACTERS = 200, 5000
 Hypotheses = Annotated[int, Between(1, 1024)]  # beams or samples per image
 Length = Annotated[int, Between(1, 500)]
+NO_INT8_LANGUAGE_MODEL = (
+    "search.int8 is for carnet's own decoders. A language model has decoder.bfloat16."
+)
 
 METHODS = ("beam", "diverse", "sample", "consensus")
 METHODS_THAT_READ = {
@@ -59,6 +62,7 @@ class SearchSettings(Settings):
     seed: Seed
     samples: Annotated[int, Between(0, 1024)]  # that vote, in consensus; 0 lets the beams vote
     rerank: Weight  # of SigLIP's image-text cosine, in consensus
+    int8: bool  # the decoder multiplies in 8-bit integers, on an x86 processor
 
     def __post_init__(self) -> None:
         for name in ("ban", "require"):

@@ -8,7 +8,7 @@ from carnet.settings.base import Settings
 from carnet.settings.component import Component
 from carnet.settings.data import DataSettings
 from carnet.settings.model import ModelSettings, has_outside_features, unknown_weights
-from carnet.settings.search import SearchSettings
+from carnet.settings.search import NO_INT8_LANGUAGE_MODEL, SearchSettings
 from carnet.settings.values import BelowOne, Count, NotNegative, Seed, Share, Weight, Width
 
 PATH_SETTINGS = (
@@ -145,6 +145,7 @@ class TrainSettings(ModelSettings):
             "A pretrained language model has its own embeddings, so it takes no word_vectors.": (
                 self.word_vectors and self.data.tokenizer == "pretrained"
             ),
+            NO_INT8_LANGUAGE_MODEL: self.search.int8 and self.decoder.name == "language_model",
             "search.rerank needs encoder=siglip, without fine-tuning.": (
                 self.search.reranks and (encoder.name != "siglip" or tuned)
             ),

@@ -13,5 +13,8 @@ decoder:
   lora_alpha: 32.0
   bfloat16: true  # compute in bf16 where the device has it, which is faster
 
+search:
+  int8: false
+
 data:
   tokenizer: pretrained

@@ -17,7 +17,7 @@ from carnet.models.backbones.base import Backbone
 from carnet.models.backbones.hub import downloaded_commit, local_folder
 from carnet.models.backbones.int8_blocks import Int8Blocks
 from carnet.models.backbones.published_names import published_names, with_own_names
-from carnet.models.kernels.int8 import has_fast_int8
+from carnet.models.kernels.int8 import has_fast_int8, weight_bits
 from carnet.settings.values import Count, Few, Pixels
 from carnet.types import Features, Preprocessing
 
@@ -195,7 +195,8 @@ class SiglipTower(HubBackbone):
         self.in_int8 = int8
 
     def precision(self) -> str:
-        return f"int8/{super().precision()}" if self._uses_int8() else super().precision()
+        rest = super().precision()
+        return f"int{weight_bits()}/{rest}" if self._uses_int8() else rest
 
     def blocks(self) -> AbstractContextManager[None]:
         """Within this, the network runs its blocks in the precision that is in force."""

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from carnet.models.kernels import is_accelerated
 
-FEW_ROWS = 256  # copying that many costs less than the extra operations here
+FEW_ROWS = 32  # copying that many costs less than the extra operations here
 
 
 def is_worth_storing(tokens: Tensor) -> bool:

@@ -5,7 +5,7 @@ processors. And autograd forms a weight's gradient anew at every step of a loop,
 product after the loop does the same work several times faster. Other devices get `nn.Linear`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -18,6 +18,8 @@ from carnet.models.kernels.onednn import onednn_dtype, product, reordered
 _prepared: ContextVar[dict[tuple[object, ...], "_Prepared"] | None] = ContextVar(
     "prepared", default=None
 )
+StandIns = Mapping["Linear", Callable[[Tensor], Tensor]]  # each from [R, in] to [R, out]
+_stand_ins: ContextVar[StandIns | None] = ContextVar("stand_ins", default=None)
 
 
 @contextmanager
@@ -31,22 +33,36 @@ def fixed_weights() -> Iterator[None]:
         _prepared.reset(token)
 
 
+@contextmanager
+def standing_in(functions: StandIns) -> Iterator[None]:
+    """In this block and thread, each function computes its layer's float32 output."""
+    token = _stand_ins.set(functions)
+    try:
+        yield
+    finally:
+        _stand_ins.reset(token)
+
+
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         if (dtype := onednn_dtype(input)) is None or not input.numel():
             return super().forward(input)
-        known, key = _prepared.get(), (self, dtype, torch.is_grad_enabled())
-        if known is None:
-            layer = _Prepared(self, dtype, repeated=False)
-        else:
-            layer = known.get(key) or known.setdefault(key, _Prepared(self, dtype, repeated=True))
         rows = input.reshape(-1, self.in_features).to(dtype)
         ragged = input.dim() == 2  # tokens and beams vary in number; images x regions does not
         if torch.is_grad_enabled():
+            layer = self._prepared(dtype)
             output = _Product.apply(rows, self.weight, self.bias, layer.anchor, layer, ragged)
         else:
-            output = layer.multiply(_rounded_up(rows) if ragged else rows, len(rows))
+            stand_in = (_stand_ins.get() or {}).get(self) if dtype is torch.float32 else None
+            multiply = stand_in or self._prepared(dtype).multiply
+            output = _first(multiply(_rounded_up(rows) if ragged else rows), len(rows))
         return output if ragged else output.view(*input.shape[:-1], -1)
+
+    def _prepared(self, dtype: torch.dtype) -> "_Prepared":
+        known, key = _prepared.get(), (self, dtype, torch.is_grad_enabled())
+        if known is None:
+            return _Prepared(self, dtype, repeated=False)
+        return known.get(key) or known.setdefault(key, _Prepared(self, dtype, repeated=True))
 
 
 def swap_linear_layers(network: nn.Module) -> None:
@@ -87,9 +103,8 @@ class _Prepared:
         if torch.is_grad_enabled() and any(p.requires_grad for p in layer.parameters()):
             self.anchor = _WeightGradient.apply(layer.weight, layer.bias, self.uses, repeated)
 
-    def multiply(self, rows: Tensor, count: int) -> Tensor:
-        """The layer's output for the first `count` rows."""
-        return _first(product(rows, self.matrix, self.bias), count)
+    def multiply(self, rows: Tensor) -> Tensor:
+        return product(rows, self.matrix, self.bias)
 
 
 def _first(rows: Tensor, count: int) -> Tensor:
@@ -112,7 +127,7 @@ class _Product(torch.autograd.Function):
         rounded = _rounded_up(rows) if ragged else rows
         ctx.save_for_backward(rows, rounded, weight)
         ctx.layer, ctx.ragged = layer, ragged
-        return layer.multiply(rounded, len(rows))
+        return _first(layer.multiply(rounded), len(rows))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
