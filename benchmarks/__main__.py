@@ -5,6 +5,8 @@ import statistics
 import sys
 import tempfile
 import time
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -14,7 +16,8 @@ from benchmarks import scale, smolvlm, work
 from benchmarks.commands import ROOT, python, results_files, training_data
 from benchmarks.work import DEVICE, Shape, Work
 from carnet.cli.process import tune_process
-from carnet.models.kernels import Linear, acceleration
+from carnet.models.kernels import Linear, acceleration, has_fast_bfloat16
+from carnet.models.kernels.int8 import Int8Linear, has_fast_int8
 
 SHAPES = {
     "small": Shape(images=8, width=256),
@@ -48,21 +51,25 @@ def matrix_operations(piece: Work) -> int:
 
 
 @torch.no_grad()
-def matrix_rate() -> float:
-    """Operations a second in a square product, by the faster library."""
-    size, dtype = (2048, torch.float32) if DEVICE.type == "cpu" else (8192, torch.bfloat16)
-    layer = Linear(size, size, bias=False).to(DEVICE, dtype)
-    x = torch.randn(size, size, device=DEVICE, dtype=dtype)
-    return 2 * size**3 / min(seconds(lambda: layer(x), 1), seconds(lambda: x @ x, 1))
+def matrix_rates() -> dict[str, float]:
+    """Operations a second in a square product, in each precision that carnet uses here."""
+    size = 2048 if DEVICE.type == "cpu" else 8192
+    layer, x = Linear(size, size).to(DEVICE), torch.randn(size, size, device=DEVICE)
+    products = {"float32": partial(layer, x)}
+    if has_fast_bfloat16(DEVICE):
+        products["bf16"] = partial(deepcopy(layer).bfloat16(), x.bfloat16())
+    if has_fast_int8(DEVICE):
+        products["int8"] = partial(Int8Linear(layer.weight, layer.bias), x)
+    return {name: 2 * size**3 / seconds(each, 1) for name, each in products.items()}
 
 
 def row(name: str, size: str, result: str, note: str = "") -> None:
-    print(f"| {name:<30} | {size:<22} | {result:>20} | {note:>11} |", flush=True)
+    print(f"| {name:<30} | {size:<22} | {result:>20} | {note:>15} |", flush=True)
 
 
 def compute(folder: Path) -> None:
-    rate = matrix_rate()
-    row("Matrix product", "square", f"{rate / 1e9:,.0f} GFLOP/s", "100%")
+    for precision, rate in matrix_rates().items():
+        row("Matrix product", precision, "", f"{rate / 1e9:,.0f} GFLOP/s")
 
     def measure(name: str, size: str, piece: Work, count: int, unit: str) -> None:
         operations, time_taken = matrix_operations(piece), seconds(piece)
@@ -70,7 +77,7 @@ def compute(folder: Path) -> None:
             name,
             size,
             f"{count / time_taken:,.0f} {unit}/s",
-            f"{operations / time_taken / rate:.0%}",
+            f"{operations / time_taken / 1e9:,.0f} GFLOP/s",
         )
 
     for decoder in DECODERS:
@@ -181,7 +188,7 @@ if __name__ == "__main__":
     sections = {"compute": compute, "data": data, "commands": commands, "smolvlm": vision_language}
     name = torch.cuda.get_device_name() if DEVICE.type == "cuda" else f"{os.cpu_count()} cores"
     print(f"{DEVICE.type}, {name}, torch {torch.__version__}\n")
-    row("Work", "Input", "Result", "Share, peak")
+    row("Work", "Input", "Result", "Rate, or memory")
     row("---", "---", "---:", "---:")
     with tempfile.TemporaryDirectory() as scratch:
         for section in sys.argv[1:] or sections:  # scale is slow, and runs only when it is named

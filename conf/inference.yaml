@@ -28,4 +28,5 @@ search:
   seed: null
   samples: null
   rerank: null
+  rerank_margin: null
   int8: null

@@ -61,6 +61,7 @@ search:
   seed: 0
   samples: 64  # that vote, in consensus; 0 lets the beams vote
   rerank: 0.0  # the weight of SigLIP's image-text cosine, in consensus
+  rerank_margin: 0.0  # skip captions that need a larger lead in cosine to win; 0 skips none
   int8: true  # the decoder multiplies in 8-bit integers on an x86 processor, which is faster
 
 resume: null  # a run's or a sweep's folder to continue

@@ -158,6 +158,11 @@ def test_another_search_needs_consent(sweep, carnet, tmp_path):
     assert "| search.beam_size |" in carnet(*arguments, "vary_search=true").out
 
 
+def test_a_search_in_another_precision_is_compared_and_shown(sweep, carnet, tmp_path):
+    other = write_run(tmp_path / "other", search=composed("search.int8=false")["search"])
+    assert "| search.int8 |" in carnet("compare", f"runs=[{sweep},{other}]", "resamples=100").out
+
+
 def test_edited_predictions_are_refused(sweep, carnet, tmp_path):
     file = write_run(tmp_path / "other") / "predictions_val.json"
     file.write_text(file.read_text().replace("red", "blue"))

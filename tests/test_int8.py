@@ -1,10 +1,13 @@
 """The 8-bit towers and search, and the merged adapters, against the plain computation."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import tiny_models
 import torch
 import transformers
 from helpers import BOS, configured, random_captions, random_features, small_model
+from torch.nn.utils import prune
 from torch.testing import assert_close
 
 from carnet.metrics import DocumentFrequencies
@@ -95,8 +98,25 @@ def test_an_int8_search_follows_the_weights(bits):
     assert [x for _, x in after] == pytest.approx([x for _, x in plain], abs=0.05)
 
 
+def test_an_int8_search_leaves_a_weight_that_a_hook_computes(bits):
+    model, features = small_model("vHC", vocabulary_size=300, width=256), random_features(3)
+    prune.l1_unstructured(model.decoder.output, "weight", 0.5)
+    model.decoder.output.weight_orig.data.neg_()
+    reduced, plain = searched(model, features), searched(model, features, int8=False)
+    assert [x for _, x in reduced] == pytest.approx([x for _, x in plain], abs=0.05)
+
+
+def test_threads_can_share_an_int8_tower(tower):
+    names, alone = list(tower.state_dict()), tower(PIXELS).regions
+    with ThreadPoolExecutor(4) as pool:
+        assert all(torch.equal(x.regions, alone) for x in pool.map(tower, [PIXELS] * 16))
+    assert list(tower.state_dict()) == names
+
+
 def test_a_language_model_refuses_an_int8_search(carnet):
     result = carnet("train", "experiment=clipcap", "search.int8=true")
+    assert result.code == 1 and "search.int8" in result.err
+    result = carnet("export", "ckpt=general", "output=x.ckpt", "search.int8=true")
     assert result.code == 1 and "search.int8" in result.err
 
 

@@ -151,6 +151,7 @@ def test_a_run_records_how_it_was_started(trained_run):
         shlex.split(start["command"])[:2] == ["carnet", "train"] and "lr=0.02" in start["command"]
     )
     assert torch.__version__.startswith(start["versions"]["torch"])
+    assert start["precision"] == ("32-true" if start["device"] == "cpu" else "bf16-mixed")
 
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
     for command in (["init"], ["commit", "--allow-empty", "-m", "first"], ["rev-parse", "HEAD"]):

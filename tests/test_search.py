@@ -281,10 +281,15 @@ def test_reranking_adds_the_weighted_cosine_and_keeps_cut_captions_last():
         return torch.tensor([cosines[text] for text in texts]) * images[:, 0]
 
     images = torch.tensor([[1.0], [-1.0]])
-    ranked, reversed_ = rerank(found * 2, images, numbered_tokenizer(), tower, 5)
+    settings = configured("search=consensus", "search.rerank=5").search
+    ranked, reversed_ = rerank(found * 2, images, numbered_tokenizer(), tower, settings)
     assert [each.tokens for each in ranked] == [[B], [A], [C]]
     assert ranked[0].score == pytest.approx(2)
     assert [each.tokens for each in reversed_] == [[A], [B], [C]]
+    for margin, n_best, kept in ((0.11, 1, [B, A]), (0.09, 1, [A]), (0.01, 2, [B, A])):
+        narrow = settings.updated({"rerank_margin": margin, "n_best": n_best})
+        [ranked] = rerank(found, images, numbered_tokenizer(), tower, narrow)
+        assert [each.tokens[0] for each in ranked] == kept
 
 
 def test_the_text_tower_reads_in_parts_and_in_8_bits_as_the_plain_one_reads_a_caption():

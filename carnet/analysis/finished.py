@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -62,7 +62,8 @@ class FinishedRun:
             protocol = {
                 **{key: recorded[key] for key in ("fingerprint", "tokenizer")},
                 "references": {split: recorded["references"].get(split)},
-                "search": settings.search.plain(),  # these are migrated, unlike the recorded ones
+                # These are migrated, unlike the recorded ones. Precision is no other protocol.
+                "search": replace(settings.search, int8=False).plain(),
             }
             if protocol["tokenizer"] == "characters" and "precision" not in recorded:
                 protocol["tokenizer"] = "ptb-characters"  # what format 1 meant by it

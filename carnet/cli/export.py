@@ -101,7 +101,7 @@ def _load(settings: ExportSettings, source: Path) -> "Checkpoint":
     from carnet.storage.checkpoint import Checkpoint
 
     checkpoint = Checkpoint.load(source, settings.trust)
-    search = checkpoint.settings.search.updated(settings.search)
+    checkpoint.require_searchable(search := checkpoint.settings.search.updated(settings.search))
     return replace(checkpoint, settings=replace(checkpoint.settings, search=search), training=None)
 
 

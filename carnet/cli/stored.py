@@ -23,7 +23,7 @@ RESUME_SETTINGS = (
 )
 # What a tuned language model also passes on: the defaults suit a decoder that starts from nothing.
 LANGUAGE_MODEL_RECIPE = (
-    *("batch_size", "monitor", "objective.label_smoothing"),
+    *("batch_size", "monitor", "objective.label_smoothing", "search.int8"),
     *("trainer.max_epochs", "trainer.gradient_clip_val"),
 )
 

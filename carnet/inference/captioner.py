@@ -21,7 +21,6 @@ from carnet.models.backbones.base import Backbone
 from carnet.models.model import CaptionModel
 from carnet.search.generation import Generator
 from carnet.search.reranking import rerank
-from carnet.settings.search import NO_INT8_LANGUAGE_MODEL
 from carnet.storage.checkpoint import Checkpoint, find_checkpoint
 from carnet.storage.encoder import BACKBONE
 from carnet.types import Features, Hypotheses, Hypothesis, map_tensors
@@ -105,20 +104,8 @@ class Captioner:
         return self.describe(generator, inputs, pictures, with_attention)
 
     def generator(self, **search: Any) -> Generator:
-        settings = self.settings.updated(search)
         first = self.checkpoints[0]
-        require(
-            self.tokenizer.paragraphs or not settings.sentences,
-            "search.sentences needs a model that was trained on paragraphs.",
-        )
-        require(
-            not settings.reranks or (first.settings.encoder.name == "siglip" and not first.tuned),
-            "search.rerank needs a model that was trained on a frozen encoder=siglip.",
-        )
-        require(
-            not settings.int8 or first.settings.decoder.name != "language_model",
-            NO_INT8_LANGUAGE_MODEL,
-        )
+        first.require_searchable(settings := self.settings.updated(search))
         decoders = [model.decoder for model in self.models]
         return Generator(decoders, settings, self.tokenizer, first.frequencies)
 
@@ -138,7 +125,7 @@ class Captioner:
         require(all(found), "The model gives no caption: its weights are not finite numbers.")
         if settings.reranks:
             pooled, tower = first.pooled, self._text_tower
-            found = rerank(found, pooled, self.tokenizer, tower, settings.rerank, settings.n_best)
+            found = rerank(found, pooled, self.tokenizer, tower, settings)
         return [hypotheses[: settings.n_best] for hypotheses in found]
 
     def text(self, tokens: Sequence[int]) -> str:

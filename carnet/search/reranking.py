@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from torch import Tensor
 
 from carnet.models.kernels import fixed_weights
+from carnet.settings.search import SearchSettings
 from carnet.text.tokenizer import Tokenizer
 from carnet.types import Hypotheses
 
@@ -17,11 +18,16 @@ def rerank(
     pooled: Tensor,
     tokenizer: Tokenizer,
     tower: TextTower,
-    weight: float,
-    n_best: int = 1,
+    settings: SearchSettings,
 ) -> Hypotheses:
-    """Add `weight` times the cosine between the image's and each caption's SigLIP vectors."""
+    """Add a multiple of the cosine between the image's and each caption's SigLIP vectors."""
+    weight, n_best = settings.rerank, settings.n_best
     best = [hypotheses[: max(RERANKED, n_best)] for hypotheses in found]
+    if settings.rerank_margin:  # those that need a still better cosine to win are not read
+        bars = [
+            min(h.score for h in own[:n_best]) - weight * settings.rerank_margin for own in best
+        ]
+        best = [[h for h in own if h.score >= bar] for own, bar in zip(best, bars, strict=True)]
     texts = [tokenizer.decode(each.tokens) for own in best for each in own]
     images = pooled[[image for image, own in enumerate(best) for _ in own]]
     with fixed_weights():

@@ -15,7 +15,7 @@ MAX_PHRASE_CHARACTERS, MAX_PREFIX_CHARACTERS = 200, 5000
 Hypotheses = Annotated[int, Between(1, 1024)]  # beams or samples per image
 Length = Annotated[int, Between(1, 500)]
 NO_INT8_LANGUAGE_MODEL = (
-    "search.int8 is for carnet's own decoders. A language model has decoder.bfloat16."
+    "A language model takes search.int8=false. It has decoder.bfloat16 instead."
 )
 
 METHODS = ("beam", "diverse", "sample", "consensus")
@@ -29,6 +29,7 @@ METHODS_THAT_READ = {
     "top_p": ("sample", "consensus"),
     "samples": ("consensus",),
     "rerank": ("consensus",),
+    "rerank_margin": ("consensus",),
 }
 
 
@@ -62,6 +63,7 @@ class SearchSettings(Settings):
     seed: Seed
     samples: Annotated[int, Between(0, 1024)]  # that vote, in consensus; 0 lets the beams vote
     rerank: Weight  # of SigLIP's image-text cosine, in consensus
+    rerank_margin: Weight  # the largest lead in cosine to allow for; 0 is any
     int8: bool  # the decoder multiplies in 8-bit integers, on an x86 processor
 
     def __post_init__(self) -> None:
@@ -121,6 +123,10 @@ class SearchSettings(Settings):
                 f"search.{name} has no effect while the beams vote: "
                 "add search=sample, or raise search.samples from 0.",
             )
+        require(
+            settings.reranks or settings.rerank_margin == self.rerank_margin,
+            "search.rerank_margin has no effect unless search.rerank is above 0.",
+        )
         return settings
 
 

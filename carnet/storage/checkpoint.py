@@ -18,6 +18,7 @@ from carnet.metrics import DocumentFrequencies
 from carnet.models.build import build_model
 from carnet.models.model import CaptionModel
 from carnet.settings.base import Plain
+from carnet.settings.search import NO_INT8_LANGUAGE_MODEL, SearchSettings
 from carnet.settings.training import TrainSettings
 from carnet.storage.encoder import BACKBONE, StoredEncoder
 from carnet.storage.hub import download, names_repository
@@ -117,6 +118,18 @@ class Checkpoint:
         """Whether the backbone has learnt, so that cached features no longer describe it."""
         learnt = any(name.startswith(BACKBONE) for name in self.weights)
         return learnt and (self.encoder.architecture is None or self.settings.finetune.blocks > 0)
+
+    def require_searchable(self, search: SearchSettings) -> None:
+        require(
+            self.tokenizer.paragraphs or not search.sentences,
+            "search.sentences needs a model that was trained on paragraphs.",
+        )
+        require(
+            not search.reranks or (self.settings.encoder.name == "siglip" and not self.tuned),
+            "search.rerank needs a model that was trained on a frozen encoder=siglip.",
+        )
+        is_pretrained = self.settings.decoder.name == "language_model"
+        require(not (search.int8 and is_pretrained), NO_INT8_LANGUAGE_MODEL)
 
     def model(self) -> CaptionModel:
         backbone = self.encoder.build(self.settings.encoder)

@@ -27,7 +27,7 @@ _NEUTRAL_VALUES: dict[str, dict[str, Plain]] = {
     "search": {
         "": {
             **{"n_best": 1, "prefix": "", "ban": [], "require": []},
-            **{"groups": 0, "diversity_penalty": 0.5, "int8": False},
+            **{"groups": 0, "diversity_penalty": 0.5, "rerank_margin": 0.0, "int8": False},
         }
     },
     "optimizer": {"": {"_target_": "torch.optim.AdamW", "decay_norms_and_biases": True}},

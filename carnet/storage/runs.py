@@ -142,6 +142,13 @@ class Run:
             if not self.config_file.exists():  # only now: Windows cannot unlink a held lock
                 (self.folder / ".lock").unlink(missing_ok=True)
 
+    def record_hardware(self, device: str, precision: str) -> None:
+        """What `auto` came to mean, in the latest start."""
+        *earlier, start = read_json(self.environment_file)
+        write_json(
+            self.environment_file, [*earlier, start | {"device": device, "precision": precision}]
+        )
+
     def discard(self) -> None:
         """Leave the folder free again, after a run that trained nothing."""
         self.config_file.unlink()

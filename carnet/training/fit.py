@@ -71,6 +71,8 @@ def fit(settings: TrainSettings, run: Run) -> None:
             f"This run stopped within an epoch on {position.ranks} devices. Use as many.",
         )
         log_settings(trainer, settings)
+        if trainer.is_global_zero:
+            run.record_hardware(device, trainer.precision)
         with explaining_refusals():
             trainer.fit(module, datamodule=data, ckpt_path=run.last if last else None)
         if trainer.fast_dev_run:  # type: ignore[attr-defined]

@@ -12,3 +12,4 @@ decoder:
 search:
   samples: 256
   rerank: 5.0
+  rerank_margin: 0.03

@@ -4,6 +4,7 @@ A few channels of such a tower are far larger than the rest, and would leave the
 blocks run in a rotated basis, which spreads each channel over many (QuaRot; Ashkboos et al. 2024).
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -15,6 +16,8 @@ from torch import Tensor, nn
 from carnet.models.kernels.attention import attention
 from carnet.models.kernels.int8 import Int8Linear
 from carnet.models.kernels.onednn import product
+
+_swapping = threading.Lock()  # or a second thread would take the stand-in for the real blocks
 
 
 def rotated(x: Tensor) -> Tensor:
@@ -74,8 +77,9 @@ class Int8Blocks(nn.Module):
 
     @contextmanager
     def standing_in(self, encoder: Any) -> Iterator[None]:
-        own, encoder.layers = encoder.layers, nn.ModuleList([self])
-        try:
-            yield
-        finally:
-            encoder.layers = own
+        with _swapping:
+            own, encoder.layers = encoder.layers, nn.ModuleList([self])
+            try:
+                yield
+            finally:
+                encoder.layers = own

@@ -28,6 +28,7 @@ def in_int8(networks: Sequence[nn.Module]) -> Iterator[None]:
 def _is_worth_it(layer: nn.Module) -> bool:
     return (
         type(layer) is Linear
+        and isinstance(layer.weight, nn.Parameter)  # not one that a hook computes, as in pruning
         and layer.weight.dtype is torch.float32
         and layer.weight.numel() >= FEWEST_WEIGHTS
         and has_fast_int8(layer.weight.device)
