@@ -82,7 +82,7 @@ def read(path):
 
 
 def weights(checkpoint):
-    return torch.load(checkpoint, weights_only=True)["weights"]
+    return torch.load(checkpoint, "cpu", weights_only=True)["weights"]
 
 
 def compose(*overrides):

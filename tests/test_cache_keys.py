@@ -29,7 +29,7 @@ class Masked(TimmBackbone):
     def extract(self, pixels):
         features = super().extract(pixels)
         counts = 1 + (pixels.sum((1, 2, 3)).abs().long() % 7) // 2
-        mask = torch.arange(int(counts.max())) < counts[:, None]
+        mask = torch.arange(int(counts.max()), device=pixels.device) < counts[:, None]
         regions = features.regions[:, : mask.shape[1]] * mask[..., None]
         return features._replace(regions=regions, mask=mask)
 

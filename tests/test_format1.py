@@ -57,7 +57,7 @@ def test_it_captions_and_scores_as_it_did(carnet, checkpoint):
 
 
 def test_a_stopped_run_ends_as_the_first_release_ended_it_and_compares_with_it(carnet):
-    result = carnet("train", "resume=stopped", MOVED)
+    result = carnet("train", "resume=stopped", "trainer.accelerator=cpu", MOVED)
     assert result.code == 0, result.err
     for name in ("train_results.csv", "validation_results.csv"):
         assert table(f"stopped/{name}") == pytest.approx(table(f"finished/{name}"), abs=2e-3)

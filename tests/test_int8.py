@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from carnet.metrics import DocumentFrequencies
 from carnet.models.backbones import hub_backbones
 from carnet.models.backbones.choice import build_backbone
-from carnet.models.kernels import acceleration, int8
+from carnet.models.kernels import acceleration, fixed_weights, int8
 from carnet.search.generation import Generator
 from carnet.types import Captions, map_tensors
 
@@ -120,15 +120,16 @@ def test_a_language_model_refuses_an_int8_search(carnet):
     assert result.code == 1 and "search.int8" in result.err
 
 
-def test_a_merged_adapter_follows_its_weights():
-    model = small_model("language_model", "decoder.tuning=lora")
-    memory = model.encode(random_features(2))
+@pytest.mark.parametrize("device", ["cpu", "cuda"][: 1 + torch.cuda.is_available()])
+def test_a_merged_adapter_follows_its_weights(device):
+    model = small_model("language_model", "decoder.tuning=lora").to(device)
+    memory = model.encode(map_tensors(lambda x: x.to(device), random_features(2)))
     captions = Captions.of(random_captions(2), BOS)
     for _ in range(2):
         for weight in model.decoder.network.parameters():
             if weight.requires_grad:
                 weight.data += 0.1 * torch.randn_like(weight)
-        with torch.no_grad():
+        with torch.no_grad(), fixed_weights():
             merged = model.decoder(memory, captions).logits
             with acceleration(False):
                 plain = model.decoder(memory, captions).logits

@@ -230,7 +230,7 @@ def test_a_job_is_taken_up_from_another_folder(predict, captioned, monkeypatch):
 
 
 def test_two_ranks_write_what_one_does(predict, monkeypatch):
-    one = predict(*SAMPLED, "output=one.jsonl")
+    one = predict(*SAMPLED, "output=one.jsonl", "device=cpu")
     lead = Team.lead
 
     def lead_slowly(team, worker, *others):

@@ -136,7 +136,7 @@ def test_flags_that_change_when_validation_runs(flag, tmp_path):
 def test_load_from_checkpoint_gives_the_trained_module_and_runs_no_code(trained_run):
     path, picture = trained_run / "checkpoints/best.ckpt", noise_picture(0)
     module = CaptionModule.load_from_checkpoint(path).eval()
-    assert module(picture).score == Captioner.load(path).caption(picture).score
+    assert module(picture).score == Captioner.load(path, "cpu").caption(picture).score
     content = torch.load(path)
     content["config"]["objective"] = {"_target_": "os.mkdir", "path": "ran"}
     torch.save(content, "tampered.ckpt")

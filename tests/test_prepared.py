@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import configured, data_source, noise_picture, own_data, read, train, weights
+from helpers import EXACT, configured, data_source, noise_picture, own_data, read, train, weights
 from torch.testing import assert_close
 
 from carnet.data import disk, inspection, listing, prepared, tokens
@@ -208,7 +208,7 @@ def test_files_that_were_just_written_are_read_again(table, layouts, computed, m
 
 
 def test_a_second_run_and_its_resumption_compute_nothing(computed, carnet, tmp_path):
-    data = [*own_data(tmp_path / "data"), "data.tokenizer=words", "trainer.max_epochs=1"]
+    data = [*own_data(tmp_path / "data"), "data.tokenizer=words", "trainer.max_epochs=1", *EXACT]
     first = train(tmp_path / "first", "logger=none", base=data)
     computed.clear()
     second = train(tmp_path / "second", "logger=none", base=data)

@@ -142,10 +142,11 @@ def test_a_child_keeps_its_parents_ids():
         learn(kind="words", parent=parent)
 
 
-class Reciter:
+class Reciter(torch.nn.Module):
     """A decoder that is nearly sure of one caption."""
 
     def __init__(self, tokenizer, text):
+        super().__init__()
         self.special, ids = tokenizer.special, tokenizer.encode(text)
         self.table = torch.full((len(ids), len(tokenizer)), -30.0)
         self.table[range(len(ids)), ids] = 0

@@ -5,19 +5,18 @@ processors. And autograd forms a weight's gradient anew at every step of a loop,
 product after the loop does the same work several times faster. Other devices get `nn.Linear`.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from carnet.models.kernels.onednn import onednn_dtype, product, reordered
 
-_prepared: ContextVar[dict[tuple[object, ...], "_Prepared"] | None] = ContextVar(
-    "prepared", default=None
-)
+T = TypeVar("T")
+_prepared: ContextVar[dict[Hashable, Any] | None] = ContextVar("prepared", default=None)
 StandIns = Mapping["Linear", Callable[[Tensor], Tensor]]  # each from [R, in] to [R, out]
 _stand_ins: ContextVar[StandIns | None] = ContextVar("stand_ins", default=None)
 
@@ -31,6 +30,13 @@ def fixed_weights() -> Iterator[None]:
         yield
     finally:
         _prepared.reset(token)
+
+
+def prepared_once(key: Hashable, prepare: Callable[[], T]) -> T:
+    """Once in a block of `fixed_weights`, and outside one every time."""
+    if (known := _prepared.get()) is None:
+        return prepare()
+    return known[key] if key in known else known.setdefault(key, prepare())
 
 
 @contextmanager
@@ -59,10 +65,8 @@ class Linear(nn.Linear):
         return output if ragged else output.view(*input.shape[:-1], -1)
 
     def _prepared(self, dtype: torch.dtype) -> "_Prepared":
-        known, key = _prepared.get(), (self, dtype, torch.is_grad_enabled())
-        if known is None:
-            return _Prepared(self, dtype, repeated=False)
-        return known.get(key) or known.setdefault(key, _Prepared(self, dtype, repeated=True))
+        key, repeated = (self, dtype, torch.is_grad_enabled()), _prepared.get() is not None
+        return prepared_once(key, lambda: _Prepared(self, dtype, repeated))
 
 
 def swap_linear_layers(network: nn.Module) -> None:
