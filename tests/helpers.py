@@ -18,6 +18,7 @@ from PIL import Image
 
 from carnet.cli import main
 from carnet.cli.launch import CONF, plain
+from carnet.data.picture_files import open_picture
 from carnet.models.build import build_model
 from carnet.settings.component import Component
 from carnet.settings.training import TrainSettings
@@ -79,6 +80,11 @@ def needs(repository):
 
 def read(path):
     return json.loads(Path(path).read_text())
+
+
+def read_picture(path):
+    with open_picture(path) as file:
+        return file.read()
 
 
 def weights(checkpoint):

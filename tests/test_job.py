@@ -14,13 +14,12 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, read, run_carnet
+from helpers import ROOT, read, read_picture, run_carnet
 from layouts import as_parquet, as_tar, jpeg, put
 from layouts import read as read_data
 
 from carnet.data import parquet_cells, tar_members
 from carnet.data.collection import list_pictures
-from carnet.data.picture_files import read_picture
 from carnet.data.results import read_predictions
 from carnet.errors import CarnetError, Stopped
 from carnet.inference.captioner import Captioner

@@ -13,13 +13,14 @@ from pathlib import Path
 import numpy as np
 import pillow_heif
 import pytest
+from helpers import read_picture
 from layouts import LAYOUTS, as_parquet, as_tar, embedded, jpeg, put, read, samples
 from PIL import Image
 
 from carnet.data import parquet_cells, tar_members
 from carnet.data.collection import list_pictures
 from carnet.data.images import open_image, open_with_digest
-from carnet.data.picture_files import file_holding, picture_exists, picture_stamp, read_picture
+from carnet.data.picture_files import file_holding, picture_exists, picture_stamp
 from carnet.errors import CarnetError
 
 DATA = samples(64)

@@ -8,6 +8,7 @@ from collections import Counter
 
 import pyarrow.parquet as pq
 import pytest
+from helpers import read_picture
 from layouts import (
     LAYOUTS,
     as_lines,
@@ -22,7 +23,6 @@ from layouts import (
     shard,
 )
 
-from carnet.data.picture_files import read_picture
 from carnet.errors import CarnetError
 
 DATA = samples(200)

@@ -19,6 +19,7 @@ from helpers import (
     small_model,
 )
 
+from carnet import Captioner
 from carnet.errors import CarnetError
 from carnet.metrics import DocumentFrequencies, mean_cider
 from carnet.models.decoders.ensemble import Ensemble
@@ -308,3 +309,15 @@ def test_the_text_tower_reads_in_parts_and_in_8_bits_as_the_plain_one_reads_a_ca
             expected = torch.cat([plain([x], y[None]) for x, y in zip(texts, images, strict=True)])
         tower = SiglipText("siglip", int8=has_fast_int8(images.device))
         torch.testing.assert_close(tower(texts, images), expected, atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("key", ["seed", "max_sentences", "rerank_margin"])
+def test_a_key_that_would_change_nothing_is_refused(key, trained_run):
+    with pytest.raises(CarnetError, match=rf"search\.{key}"):
+        Captioner.load(trained_run).generator(**{key: 2})
+
+
+@pytest.mark.parametrize("method", ["beam", "consensus"])
+def test_reranking_can_always_be_switched_off(method):
+    settings = configured("experiment=flickr8k_best").search
+    assert not settings.updated({"method": method, "rerank": 0, "rerank_margin": 0}).reranks

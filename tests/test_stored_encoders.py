@@ -9,7 +9,7 @@ import pytest
 import timm
 import torch
 import transformers
-from helpers import ROOT, configured, noise_picture, train, weights
+from helpers import ROOT, configured, noise_picture, read, train, weights
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
@@ -45,6 +45,16 @@ def save_model(kind, folder, seed=0):
         transformers.Dinov2Model(transformers.Dinov2Config(**VISION)).save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps(PIXELS))
     return folder
+
+
+def test_a_tuned_tower_is_scored_as_it_was_validated_and_cannot_rerank(tmp_path, carnet):
+    encoder = ["encoder=siglip", f"encoder.weights={save_model('siglip', tmp_path / 'tower')}"]
+    tuned = train(tmp_path / "tuned", *encoder, "finetune.blocks=1", base=SMALL)
+    assert "int" not in read(tuned / "metrics.json")["protocol"]["precision"]
+    child = [f"init_from={tuned}", "finetune.blocks=0", "search=consensus", "search.rerank=5"]
+    result = carnet("train", *SMALL, *child, "hydra.run.dir=child")
+    assert result.code == 1 and "search.rerank" in result.err
+    assert not Path("child/checkpoints/last.ckpt").exists()
 
 
 def score(checkpoint):

@@ -34,8 +34,7 @@ def split_into_batches(
 
 def plain_batch(records: Sequence[Record], indices: list[int], source: Source) -> Batch:
     """Centred views, without captions."""
-    # A rank that has no image still takes the step, on a stand-in that is not counted.
-    chosen = [records[index] for index in indices or [0]]
+    chosen = [records[index] for index in indices]
     return Batch(indices, source.read(chosen, [CENTRE] * len(chosen)))
 
 
@@ -52,7 +51,8 @@ class CaptionedImages:
 
     def batch(self, indices: list[int], source: Source, seed: Sequence[int]) -> Batch:
         """Without the images that have been lost since the run began."""
-        chosen = indices or [0]  # see `plain_batch`
+        # A rank that has no image still takes the step, on a stand-in that is not counted.
+        chosen = indices or [0]
         while True:
             try:
                 return self._batch(indices, chosen, source, seed)

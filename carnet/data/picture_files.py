@@ -37,12 +37,6 @@ def open_picture(path: Path) -> Iterator[IO[bytes]]:
         yield io.BytesIO(read_cell(holder, file_stamp(holder), path.relative_to(holder).parts))
 
 
-def read_picture(path: Path) -> bytes:
-    """Raises OSError."""
-    with open_picture(path) as file:
-        return file.read()
-
-
 def picture_exists(path: Path) -> bool:
     try:
         with open_picture(path):

@@ -9,7 +9,7 @@ from carnet.settings.search import SearchSettings
 from carnet.text.tokenizer import Tokenizer
 from carnet.types import Hypotheses
 
-RERANKED = 8  # candidates per image that the text tower reads
+RERANKED = 8  # the most candidates that are read for an image, unless it needs more captions
 TextTower = Callable[[Sequence[str], Tensor], Tensor]  # each caption's cosine with its image vector
 
 

@@ -16,7 +16,7 @@ import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 
-from carnet.errors import CarnetError, require_number
+from carnet.errors import CarnetError
 from carnet.serve import api
 from carnet.serve.page import build_page, page_head
 from carnet.serve.shared import SharedCaptioner
@@ -28,7 +28,6 @@ _ADDRESS = re.compile(r"https?:/", re.IGNORECASE)
 
 def listen(port: int) -> socket.socket:
     """Port 0 is any free one."""
-    require_number("port", port, int, 0, 65535)
     try:
         return socket.create_server((HOST, port))
     except OSError as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from carnet.errors import require, require_number
 from carnet.settings.base import Settings
@@ -18,7 +18,8 @@ NO_INT8_LANGUAGE_MODEL = (
     "A language model takes search.int8=false. It has decoder.bfloat16 instead."
 )
 
-METHODS = ("beam", "diverse", "sample", "consensus")
+Method = Literal["beam", "diverse", "sample", "consensus"]
+METHODS = get_args(Method)
 METHODS_THAT_READ = {
     "beam_size": ("beam", "diverse", "consensus"),
     "require": ("beam", "diverse", "consensus"),
@@ -27,6 +28,7 @@ METHODS_THAT_READ = {
     "temperature": ("sample", "consensus"),
     "top_k": ("sample", "consensus"),
     "top_p": ("sample", "consensus"),
+    "seed": ("sample", "consensus"),
     "samples": ("consensus",),
     "rerank": ("consensus",),
     "rerank_margin": ("consensus",),
@@ -43,7 +45,7 @@ def is_read(setting: str, method: str, samples: int) -> bool:
 class SearchSettings(Settings):
     group = "search"
 
-    method: Literal["beam", "diverse", "sample", "consensus"]
+    method: Method
     beam_size: Hypotheses
     n_best: Hypotheses  # captions per image
     prefix: str  # every caption begins with this text
@@ -111,22 +113,24 @@ class SearchSettings(Settings):
             changes.setdefault("method", "beam")
         settings = replace(self, **changes)
         for name in (changes.keys() & METHODS_THAT_READ) - {"require"}:  # `check` covers that
+            is_switched_off = name.startswith("rerank") and not changes[name]
+            if is_switched_off or changes[name] == getattr(self, name):
+                continue
             methods = METHODS_THAT_READ[name]
             require(
-                settings.method in methods or changes[name] == getattr(self, name),
+                settings.method in methods,
                 f"search.{name} has no effect on search={settings.method}: "
                 f"add search={methods[0]}.",
             )
             require(
-                is_read(name, settings.method, settings.samples)
-                or changes[name] == getattr(self, name),
+                is_read(name, settings.method, settings.samples),
                 f"search.{name} has no effect while the beams vote: "
                 "add search=sample, or raise search.samples from 0.",
             )
-        require(
-            settings.reranks or settings.rerank_margin == self.rerank_margin,
-            "search.rerank_margin has no effect unless search.rerank is above 0.",
-        )
+            require(
+                name != "rerank_margin" or settings.reranks,
+                "search.rerank_margin has no effect unless search.rerank is above 0.",
+            )
         return settings
 
 

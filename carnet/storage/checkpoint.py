@@ -120,10 +120,12 @@ class Checkpoint:
         return learnt and (self.encoder.architecture is None or self.settings.finetune.blocks > 0)
 
     def require_searchable(self, search: SearchSettings) -> None:
-        require(
-            self.tokenizer.paragraphs or not search.sentences,
-            "search.sentences needs a model that was trained on paragraphs.",
-        )
+        is_capped_anew = search.max_sentences != self.settings.search.max_sentences
+        for name, is_given in (("sentences", search.sentences), ("max_sentences", is_capped_anew)):
+            require(
+                self.tokenizer.paragraphs or not is_given,
+                f"search.{name} needs a model that was trained on paragraphs.",
+            )
         require(
             not search.reranks or (self.settings.encoder.name == "siglip" and not self.tuned),
             "search.rerank needs a model that was trained on a frozen encoder=siglip.",
@@ -132,7 +134,10 @@ class Checkpoint:
         require(not (search.int8 and is_pretrained), NO_INT8_LANGUAGE_MODEL)
 
     def model(self) -> CaptionModel:
-        backbone = self.encoder.build(self.settings.encoder)
+        encoder = self.settings.encoder
+        if self.settings.finetune.blocks and encoder.get("int8"):  # it never ran so in training
+            encoder = encoder.updated(int8=False)
+        backbone = self.encoder.build(encoder)
         model = build_model(self.settings, backbone, self.encoder.feature_dim, self.tokenizer)
         load_weights(model, self.weights)
         return model.eval()

@@ -13,7 +13,7 @@ from carnet import __version__
 
 LIBRARIES = (
     *("torch", "torchvision", "pytorch-lightning", "hydra-core", "timm", "transformers"),
-    *("tokenizers", "numpy", "pillow"),
+    *("peft", "tokenizers", "numpy", "pillow"),
 )
 
 

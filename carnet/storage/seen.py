@@ -73,7 +73,7 @@ def training_corpus(
     return corpus
 
 
-def seen_images(corpus: Corpus, last: Checkpoint | None, parent: Checkpoint | None) -> Plain:
+def seen_images(corpus: Corpus, last: Checkpoint | None) -> Plain:
     """The `images` field of this run's checkpoints. The corpus knows the parent's."""
     if last:
         return last.images or _recovered(last, corpus).plain()

@@ -68,7 +68,7 @@ def first_model(
     """The model, and all that this run's checkpoints have in common."""
     held_out = len(corpus.splits["val"])
     require(held_out, "Training needs validation images: give val a share of data.splits.")
-    images = seen_images(corpus, last, parent)
+    images = seen_images(corpus, last)
     if last:
         model = build_model(settings, backbone, encoder.feature_dim, last.tokenizer)
         load_weights(model, last.weights)
@@ -108,6 +108,7 @@ def first_model(
     inherited = _inherit_weights(model, parent) if parent else {}
     frequencies = document_frequencies(train, tokenizer)
     start = Checkpoint(settings, tokenizer, encoder, corpus.fingerprint, frequencies, inherited)
+    start.require_searchable(settings.search)  # validation alone would not find out
     return model, replace(start, images=images)
 
 

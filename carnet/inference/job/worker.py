@@ -47,7 +47,8 @@ class Worker:
         for checkpoint in self.captioner.checkpoints:
             encoder = checkpoint.encoder
             stored = checkpoint.tokenizer.tokens, encoder.backbone_hash, encoder.preprocessing
-            parts += [json.dumps(stored, sort_keys=True).encode()]
+            precision = [checkpoint.settings.encoder.get(key) for key in ("bfloat16", "int8")]
+            parts += [json.dumps([stored, precision], sort_keys=True).encode()]
             parts += sorted(hash_of([as_bytes(x)]).encode() for x in checkpoint.weights.values())
         return Recipe(hash_of(parts), self.generator.settings.plain())
 
