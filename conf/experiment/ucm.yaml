@@ -3,4 +3,5 @@
 defaults:
   - flickr8k_fast
   - override /data: karpathy
+  - override /encoder: siglip_large
   - _self_
