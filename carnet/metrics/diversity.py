@@ -44,7 +44,7 @@ def _distinct_ngrams_per_word(captions: Captions, n: int) -> float:
 def _mutual_bleu(sets: Sequence[Captions]) -> float:
     """The mean, over ranks, of the corpus BLEU-4 of that rank's captions against the others."""
     ids: dict[str, int] = defaultdict(itertools.count().__next__)
-    totals = np.zeros(1)
+    totals = np.zeros((1, 1))
     for start in range(0, len(sets), COUNTED_AT_ONCE):
         part = sets[start : start + COUNTED_AT_ONCE]
         counts = mutual_bleu_counts(PackedCaptions.pack(part, ids.__getitem__))

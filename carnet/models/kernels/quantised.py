@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeGuard
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -25,7 +26,7 @@ def in_int8(networks: Sequence[nn.Module]) -> Iterator[None]:
         yield
 
 
-def _is_worth_it(layer: nn.Module) -> bool:
+def _is_worth_it(layer: nn.Module) -> TypeGuard[Linear]:
     return (
         type(layer) is Linear
         and isinstance(layer.weight, nn.Parameter)  # not one that a hook computes, as in pruning

@@ -55,7 +55,7 @@ class MergingLora(LoraLinear):
 
 
 def merge_when_searching(network: nn.Module) -> None:
-    layers = [each for each in network.modules() if type(each) is LoraLinear]
+    layers: list[Any] = [each for each in network.modules() if type(each) is LoraLinear]
     is_small = sum(each.base_layer.weight.numel() for each in layers) <= MOST_COPIED_ON_GPU
     for layer in layers:
         layer.__class__, layer.merges_on_gpu = MergingLora, is_small
