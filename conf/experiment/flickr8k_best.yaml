@@ -13,3 +13,4 @@ search:
   samples: 256
   rerank: 5.0
   rerank_margin: 0.03
+  int8: true

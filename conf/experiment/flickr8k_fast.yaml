@@ -23,5 +23,6 @@ optimizer:
   average: 0.995
 search:
   samples: 128
+  int8: false  # at this width it saves a seventh, and cost up to a point of CIDEr
 trainer:
   max_epochs: 8

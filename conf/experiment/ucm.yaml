@@ -5,3 +5,6 @@ defaults:
   - override /data: karpathy
   - override /encoder: siglip_large
   - _self_
+
+search:
+  int8: true
