@@ -1,12 +1,13 @@
 """Runs a verb under Hydra, and turns Hydra's errors into ours."""
 
+import argparse
 import difflib
 import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -53,7 +54,8 @@ def launch(name: str, verb: Verb, arguments: Sequence[str]) -> None:
     )
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us, and are not printed by Hydra
     try:
-        hydra.main(str(CONF), name, version_base="1.3")(job)()
+        with _help_as_text():
+            hydra.main(str(CONF), name, version_base="1.3")(job)()
     except _Refusal as refusal:
         raise CarnetError(str(refusal.__cause__)) from refusal
     except (HydraException, OmegaConfBaseException) as error:
@@ -64,6 +66,23 @@ def launch(name: str, verb: Verb, arguments: Sequence[str]) -> None:
         raise CarnetError(f"{error.filename}: {error.strerror}.") from error
     finally:
         sys.argv = saved_argv
+
+
+@contextmanager
+def _help_as_text() -> Iterator[None]:
+    """Hydra 1.3 gives one option an object for its help, where argparse now demands a string."""
+    parser: Any = argparse.ArgumentParser
+
+    def add_argument(self: Any, *names: str, **options: Any) -> Any:
+        if options.get("help") is not None:
+            options["help"] = str(options["help"])
+        return super(parser, self).add_argument(*names, **options)
+
+    parser.add_argument = add_argument  # over the one that it inherits
+    try:
+        yield
+    finally:
+        del parser.add_argument
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
