@@ -57,7 +57,7 @@ def test_a_replaced_file_is_read_again(paths):
         assert read_picture(path) == jpeg(99) + b"!"
 
 
-@pytest.mark.parametrize("start", ["threads", *multiprocessing.get_all_start_methods()[:2]])
+@pytest.mark.parametrize("start", ["threads", *multiprocessing.get_all_start_methods()])
 def test_threads_and_workers_read_in_any_order(paths, start):
     read_picture(paths[0]), read_picture(paths[-1])
     random.Random(0).shuffle(paths)

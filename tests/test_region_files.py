@@ -89,7 +89,7 @@ def test_features_and_boxes(request, layout):
         files.read("99")
 
 
-@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods()[:2])  # fork, spawn
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
 def test_workers(tsv, npz, densecap, method):
     with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
         for files in (tsv, npz, densecap):

@@ -1,6 +1,7 @@
 """The LightningDataModule: a corpus as batches, in an order that a resumed run can take up."""
 
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -107,6 +108,8 @@ class CaptionData(LightningDataModule):
             sampler=_EpochSampler(trainer, batches, length),
             num_workers=workers,
             persistent_workers=workers > 0,
+            # Python's default would import torch anew in each worker, and copy the data set to it.
+            multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
             pin_memory=device == "cuda",
             collate_fn=_unchanged,
             worker_init_fn=_ignore_signals,
