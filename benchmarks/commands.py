@@ -40,7 +40,7 @@ def _anonymous_megabytes(pid: int) -> float:
     try:
         status = Path(f"/proc/{pid}/status").read_text()
         return int(status.partition("RssAnon:")[2].split()[0]) / 1024
-    except (OSError, IndexError):
+    except OSError, IndexError:
         return 0.0
 
 

@@ -72,7 +72,7 @@ def captions(vocabulary: int) -> list[list[list[int]]]:
     ]
 
 
-def caption_batches(shape: Shape) -> "itertools.cycle[list[list[list[int]]]]":
+def caption_batches(shape: Shape) -> itertools.cycle[list[list[list[int]]]]:
     images = captions(shape.vocabulary)
     starts = range(0, len(images) - shape.images, shape.images)
     return itertools.cycle(images[start : start + shape.images] for start in starts)

@@ -6,15 +6,13 @@ Shapes: B images, N regions, C captions, R rows being decoded, n real tokens, V 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from torch import Tensor
 
-Nested = TypeVar("Nested")
 
-
-def map_tensors(function: Callable[..., Tensor], nested: Nested, *others: Any) -> Nested:
+def map_tensors[Nested](function: Callable[..., Tensor], nested: Nested, *others: Any) -> Nested:
     """Apply `function` to each tensor inside tuples, and to its counterparts in `others`."""
     result: Any = nested
     if isinstance(nested, Tensor):
@@ -25,7 +23,7 @@ def map_tensors(function: Callable[..., Tensor], nested: Nested, *others: Any) -
     return result
 
 
-def select_rows(nested: Nested, rows: Tensor) -> Nested:
+def select_rows[Nested](nested: Nested, rows: Tensor) -> Nested:
     return map_tensors(lambda tensor: tensor.index_select(0, rows), nested)
 
 

@@ -12,6 +12,8 @@ import numpy as np
 from helpers import EXACT, ROOT, TINY, needs, noise_picture, run_script, train
 from matplotlib import cbook
 
+from carnet.settings.component import Component
+
 
 def test_the_manuals_examples_train_and_caption_from_outside_the_package(tmp_path):
     example = shutil.copytree(ROOT / "docs/example", tmp_path / "mine")
@@ -93,3 +95,10 @@ def test_a_transform_changes_what_is_learnt_and_draws_the_same_each_time(tmp_pat
         for n, extra in enumerate([[], [jitter], [jitter, "data.workers=1"]])
     )
     assert plain != once == again
+
+
+def test_a_component_may_name_types_that_only_a_type_checker_imports():
+    def transform(degrees: Unimported = 0):  # noqa: F821
+        return degrees
+
+    assert Component("augment", target="mine", arguments={"degrees": 3}).bind(transform)() == 3

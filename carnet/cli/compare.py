@@ -79,7 +79,7 @@ def run(config: Plain) -> None:
         print("No setting differs, so there is nothing to plot.", file=sys.stderr)
 
 
-def _read(settings: CompareSettings, sources: list["Source"]) -> tuple["Split", list["System"]]:
+def _read(settings: CompareSettings, sources: list[Source]) -> tuple[Split, list[System]]:
     from carnet.analysis.systems import measured, pictures_of_files, read_systems
     from carnet.data.records import Record
     from carnet.inference.measuring import needs_of

@@ -128,7 +128,7 @@ def _score_files(settings: EvaluateSettings) -> dict[str, Any]:
 
 def _score_checkpoint(
     settings: EvaluateSettings,
-    captioner: "Captioner",
+    captioner: Captioner,
     outputs: Outputs,
     predictions_file: Path | None,
 ) -> dict[str, Any]:

@@ -97,7 +97,7 @@ def _claim(files: list[Path]) -> None:
         outputs.claim(file, EXPORT._replace(suffixes=(file.suffix.lower(),)))
 
 
-def _load(settings: ExportSettings, source: Path) -> "Checkpoint":
+def _load(settings: ExportSettings, source: Path) -> Checkpoint:
     from carnet.storage.checkpoint import Checkpoint
 
     checkpoint = Checkpoint.load(source, settings.trust)
@@ -105,7 +105,7 @@ def _load(settings: ExportSettings, source: Path) -> "Checkpoint":
     return replace(checkpoint, settings=replace(checkpoint.settings, search=search), training=None)
 
 
-def _results(source: Path, checkpoint: "Checkpoint") -> Plain:
+def _results(source: Path, checkpoint: Checkpoint) -> Plain:
     """A finished run's scores are those of its best checkpoint, under its own search."""
     own = Run(source.parent.parent)
     if source != own.best or not own.metrics_file.is_file():
@@ -114,7 +114,7 @@ def _results(source: Path, checkpoint: "Checkpoint") -> Plain:
     return read_json(own.metrics_file) if is_as_scored else {}
 
 
-def _for_others(checkpoint: "Checkpoint", settings: ExportSettings) -> "Checkpoint":
+def _for_others(checkpoint: Checkpoint, settings: ExportSettings) -> Checkpoint:
     from carnet.storage.sharing import in_half_precision, with_pretrained_weights
 
     weights = checkpoint.settings.encoder.get("weights")

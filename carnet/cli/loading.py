@@ -18,7 +18,7 @@ class LoadSettings(Settings):
     accelerate: bool  # false leaves plain PyTorch
 
     @contextmanager
-    def loaded(self, checkpoint: Any) -> Iterator["Captioner"]:
+    def loaded(self, checkpoint: Any) -> Iterator[Captioner]:
         from carnet.inference.captioner import Captioner  # these import torch
         from carnet.models.kernels import acceleration
 

@@ -103,7 +103,7 @@ def _follow(settings: PredictSettings, rank: Rank) -> None:
 
 
 @contextmanager
-def _worker(settings: PredictSettings, rank: Rank) -> Iterator["Worker"]:
+def _worker(settings: PredictSettings, rank: Rank) -> Iterator[Worker]:
     from carnet.inference.job.worker import Worker
 
     with rank.share(settings.device) as device:
@@ -113,7 +113,7 @@ def _worker(settings: PredictSettings, rank: Rank) -> Iterator["Worker"]:
 
 
 def _caption_one(
-    settings: PredictSettings, worker: "Worker", progress: Progress, figures: dict[str, Path]
+    settings: PredictSettings, worker: Worker, progress: Progress, figures: dict[str, Path]
 ) -> None:
     from carnet.figures.drawing import save_figure
 
@@ -132,9 +132,7 @@ def _caption_one(
     _say(f"Saved {' and '.join(f'{name}.png' for name in drawn)} in {output_folder()}")
 
 
-def _caption_many(
-    settings: PredictSettings, worker: "Worker", progress: Progress, team: Team
-) -> int:
+def _caption_many(settings: PredictSettings, worker: Worker, progress: Progress, team: Team) -> int:
     """Returns the number of images that could not be read."""
     progress.start(worker, settings.batch_size)
     total, unread, waiting = progress.plan.count, 0, deque[list[Entry]]()

@@ -1,6 +1,5 @@
 """Joining what the user typed with settings from elsewhere: a run, a checkpoint or a preset."""
 
-import inspect
 from collections.abc import Iterable
 from functools import reduce
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from carnet.cli.launch import typed_overrides
 from carnet.errors import require
 from carnet.settings.base import Plain
-from carnet.settings.component import Component
+from carnet.settings.component import Component, parameters_of
 from carnet.settings.model import MODEL_GROUPS
 from carnet.settings.training import PATH_SETTINGS, WIDTHS
 from carnet.storage.runs import Run
@@ -83,7 +82,9 @@ def with_parent_model(typed: Plain) -> Plain:
     config |= {key: parent[key] for key in inherited}
     if stored.data.tokenizer == "pretrained":
         for key in LANGUAGE_MODEL_RECIPE:
-            is_in_both = all(name in own for own, name in map(locate, (parent, config), [key] * 2))
+            is_in_both = all(
+                name in own for own, name in map(locate, (parent, config), [key] * 2, strict=True)
+            )
             if is_in_both and key not in keys:
                 _copy(key, parent, config)
     for group in _chosen_groups():
@@ -144,7 +145,7 @@ def locate(config: Plain, key: str) -> tuple[Plain, str]:
 
 def _accepted(component: Component, built_in: dict[str, str]) -> Plain:
     is_none, typed = component.label == "none", typed_overrides()
-    taken = () if is_none else inspect.signature(component.resolve(built_in)).parameters
+    taken = () if is_none else parameters_of(component.resolve(built_in))
     others = [k for k in component.arguments if k not in taken]
     return component.without(*(k for k in others if f"{component.group}.{k}" not in typed)).plain()
 

@@ -17,7 +17,10 @@ def score_table(rows: Mapping[str, Mapping[str, float]], added: Mapping[str, Sco
     table = {" ": [score.heading for score in columns.values()]}
     for name, own in rows.items():
         table[name] = [x.shown(own[key]) if key in own else "-" for key, x in columns.items()]
-    lines = [f"{name:<6}" + "".join(map(str.rjust, own, widths)) for name, own in table.items()]
+    lines = [
+        f"{name:<6}" + "".join(map(str.rjust, own, widths, strict=True))
+        for name, own in table.items()
+    ]
     if lower := [score.heading for score in columns.values() if not score.higher_is_better]:
         lines.append(f"Lower is better for {', '.join(lower)}.")
     if any("bleu4" in scores and "cider" not in scores for scores in rows.values()):

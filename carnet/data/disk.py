@@ -15,12 +15,11 @@ from contextvars import ContextVar
 from functools import wraps
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from carnet.data.prepared import Content
 from carnet.data.ragged import JsonRows
 
-Answer = TypeVar("Answer")
 Stamp = tuple[int, int, int]  # a file's size, and the times of its last write and change, in ns
 
 # File systems round their times, some to this, so a file that is newer may change unnoticed.
@@ -28,7 +27,7 @@ SETTLING_SECONDS = 2
 QUESTIONS_PER_ROW = 1000  # JSON is parsed faster in larger parts
 
 _QUESTIONS: dict[str, Callable[..., Any]] = {}
-_recording: ContextVar["Recording | None"] = ContextVar("recording", default=None)
+_recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
 
 
 class Recording:
@@ -60,7 +59,7 @@ def is_unchanged(recorded: Content) -> bool:
     return recorded["answers"] is not None and _hash(answers) == recorded["answers"]
 
 
-def question(ask: Callable[..., Answer]) -> Callable[..., Answer]:
+def question[Answer](ask: Callable[..., Answer]) -> Callable[..., Answer]:
     """`ask` takes a path as text. Equal answers must have an equal `repr`."""
     _QUESTIONS[ask.__name__] = ask
 
@@ -79,7 +78,7 @@ def stamp(path: str) -> Stamp | str | None:
     """Ask this before reading a file. None if nothing is there, whatever the name is like."""
     try:
         status = os.stat(path)  # noqa: PTH116 (a Path for each picture is slow)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     if not stat.S_ISREG(status.st_mode):
         return "folder" if stat.S_ISDIR(status.st_mode) else "other"
@@ -104,7 +103,7 @@ def absolute(path: str) -> Path:
 def names_in(folder: str) -> list[str]:
     try:
         return sorted(os.listdir(folder))  # noqa: PTH208
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return []
 
 

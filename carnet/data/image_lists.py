@@ -46,7 +46,7 @@ class ImageLists:
         )
         return {"own": own, "inherited": inherited, "is_complete": self.is_complete}
 
-    def followed_by(self, listing: Listing, split_of: np.ndarray) -> "ImageLists":
+    def followed_by(self, listing: Listing, split_of: np.ndarray) -> ImageLists:
         """The lists of a run that starts from this one. A row that its own imply is not kept."""
         own = listing.hashed[split_of != NO_SPLIT]
         own["split"] = split_of[split_of != NO_SPLIT]
@@ -54,7 +54,7 @@ class ImageLists:
         implied = _looked_up(own["digest"], own["split"], earlier["digest"], len(SPLITS))
         return ImageLists(own, earlier[earlier["split"] < implied], self.is_complete)
 
-    def ancestors(self) -> "ImageLists":
+    def ancestors(self) -> ImageLists:
         return ImageLists(inherited=self.inherited, is_complete=self.is_complete)
 
     def splits_of(self, listing: Listing) -> np.ndarray:

@@ -40,7 +40,7 @@ def inspect_images(paths: Sequence[Path]) -> list[Inspection]:
     memo = _Memo()
     stamps = list(map(picture_stamp, paths))  # taken first: a later change must not match
     names = [str(path.absolute()) for path in paths]
-    results = list(map(memo.recall, names, stamps))
+    results = list(map(memo.recall, names, stamps, strict=True))
     pending = [place for place, result in enumerate(results) if result is None]
     pending.sort(key=names.__getitem__)  # the order of an archive's members
     try:

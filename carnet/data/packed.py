@@ -72,7 +72,7 @@ class Records(PackedRecords):
 
     @staticmethod
     def pack(records: Sequence[Record], digests: Sequence[str], hashes: Sequence[bytes]) -> Content:
-        rows = np.fromiter(map(_hashed, records, digests, hashes), ROW, len(records))
+        rows = np.fromiter(map(_hashed, records, digests, hashes, strict=True), ROW, len(records))
         fields = (
             (r.image_id, str(r.path), r.captions, r.split, str(r.source), r.line, r.group)
             for r in records

@@ -41,7 +41,7 @@ def picture_exists(path: Path) -> bool:
     try:
         with open_picture(path):
             return True
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
 
 
@@ -49,7 +49,7 @@ def picture_stamp(path: Path) -> str:
     """Text that changes whenever the picture's bytes may have."""
     try:
         return file_stamp(file_holding(path))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return "unknown"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,7 +27,6 @@ class View(NamedTuple):
 
 
 CENTRE = View()
-Loaded = TypeVar("Loaded")
 
 
 def window(
@@ -73,7 +72,7 @@ def _resized(picture: Image.Image, preprocessing: Preprocessing, view: View) -> 
     return pixels.flip(1) if view.flip else pixels
 
 
-def in_threads(load: Callable[..., Loaded], *arguments: Iterable[Any]) -> list[Loaded]:
+def in_threads[Loaded](load: Callable[..., Loaded], *arguments: Iterable[Any]) -> list[Loaded]:
     """`map`, for work in Pillow, which releases the interpreter's lock."""
     with quiet_pillow(), ThreadPoolExecutor(torch.get_num_threads()) as pool:
         return list(pool.map(load, *arguments))

@@ -113,7 +113,7 @@ def _glyphs(file: str) -> frozenset[int]:
 
     try:
         font = FT2Font(file)
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         return frozenset()
     return frozenset(font.get_charmap() if font.scalable else ())
 

@@ -29,7 +29,7 @@ class Caption:
     boxes: np.ndarray | None = field(repr=False)  # [regions, 4], as fractions; None for a grid
     image: Path | Image.Image = field(repr=False)
     preprocessing: Preprocessing | None = field(repr=False)  # None for outside features
-    alternatives: list["Caption"] = field(default_factory=list, repr=False)  # the rest of n_best
+    alternatives: list[Caption] = field(default_factory=list, repr=False)  # the rest of n_best
 
     def __str__(self) -> str:
         return self.text

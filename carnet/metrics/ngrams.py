@@ -101,7 +101,9 @@ def count_ngrams(captions: PackedCaptions) -> list[NgramCounts]:
 
 def find_overlaps(candidates: PackedCaptions, references: PackedCaptions) -> list[Overlap]:
     """An overlap for each order from 1 to `MAX_ORDER`."""
-    return list(map(Overlap.between, count_ngrams(candidates), count_ngrams(references)))
+    return list(
+        map(Overlap.between, count_ngrams(candidates), count_ngrams(references), strict=True)
+    )
 
 
 def extend_hashes(hashes: np.ndarray, tokens: np.ndarray) -> np.ndarray:

@@ -43,7 +43,7 @@ class Sample:
     caption: str
     alternatives: Sequence[str]  # the system's other captions, best first
     references: Sequence[str]
-    image: Callable[[], "Image.Image"]  # opens the picture, upright, in RGB as stored
+    image: Callable[[], Image.Image]  # opens the picture, upright, in RGB as stored
     annotations: Sequence[Mapping[str, Any]]  # COCO's, each with its "category" by name
     tokenize: Callable[[str], list[str]]  # as BLEU and CIDEr split text
 
@@ -64,14 +64,14 @@ class Metric(ABC):
 
     scores: ClassVar[Mapping[str, Score]]  # by key, as in `monitor=val/KEY`
     needs: ClassVar[Collection[str]] = ()  # of NEEDS
-    without_annotations: ClassVar[type["Metric"] | None] = None  # its stand-in, if there are none
+    without_annotations: ClassVar[type[Metric] | None] = None  # its stand-in, if there are none
 
     @abstractmethod
     def __call__(self, samples: Sequence[Sample]) -> Mapping[str, Result]:
         """The results for a whole split, under keys of `scores`."""
 
 
-def metric_class(component: "Component") -> type[Metric]:
+def metric_class(component: Component) -> type[Metric]:
     kind = component.resolve(BUILT_IN)
     name = f"{component.group}: {component.label}"
     if not (isinstance(kind, type) and issubclass(kind, Metric)):
@@ -89,13 +89,13 @@ def metric_class(component: "Component") -> type[Metric]:
     return kind
 
 
-def metric_files(metrics: Mapping[str, "Component"]) -> list[str]:
+def metric_files(metrics: Mapping[str, Component]) -> list[str]:
     """What their settings may name, and no output may replace."""
     values = [value for each in metrics.values() for value in each.arguments.values()]
     return [str(item) for x in values for item in (x if isinstance(x, list) else [x]) if item]
 
 
-def monitor_mode(monitor: str, metrics: Mapping[str, "Component"]) -> Literal["min", "max"]:
+def monitor_mode(monitor: str, metrics: Mapping[str, Component]) -> Literal["min", "max"]:
     """Which way is better, in Lightning's words."""
     scores = {key: SCORES[key] for key in SCORE_KEYS} | {"loss": Score("Loss", False)}
     for kind in map(metric_class, metrics.values()):

@@ -76,7 +76,7 @@ def _score_part(
     tables = [overlap.references for overlap in overlaps]
     per_image = {
         "accuracy": accuracy(overlaps[0], non_words),
-        "rouge_l": np.fromiter(map(rouge_l, candidates, references), float),
+        "rouge_l": np.fromiter(map(rouge_l, candidates, references, strict=True), float),
         "cider": cider(overlaps, frequencies or DocumentFrequencies.from_tables(tables)),
     }
     return ImageScores(per_image, bleu_counts(overlaps))

@@ -1,11 +1,9 @@
 """A model from its settings."""
 
-import inspect
-
 from carnet.errors import require
 from carnet.models.backbones.base import Backbone
 from carnet.models.model import CaptionModel
-from carnet.settings.component import require_known_keys
+from carnet.settings.component import parameters_of, require_known_keys
 from carnet.settings.model import ModelSettings
 from carnet.text.tokenizer import Tokenizer
 
@@ -62,7 +60,7 @@ def build_model(
     )
     name = settings.decoder.label
     if "attention" in make_decoder.keywords:
-        optional = inspect.signature(make_decoder.func).parameters["attention"].default is None
+        optional = parameters_of(make_decoder.func)["attention"].default is None
         require(attention or optional, f"decoder={name} needs attention. Choose from: soft, dot.")
         require(
             head.gives_regions or not attention,

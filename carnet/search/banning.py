@@ -139,10 +139,12 @@ class Banning:
     ) -> tuple[StepOutput, Tensor]:
         """Also the risky tokens [R, k], padded with one that is banned."""
         log_probs, attention, state = self.decoder.step(tokens, context[0], rows.decoder)
-        matches = list(map(self.bans.after, rows.matches.tolist(), tokens.tolist()))
+        matches = list(map(self.bans.after, rows.matches.tolist(), tokens.tolist(), strict=True))
         lengths = (rows.lengths + 1) * (tokens != self.special.sep)
         are_last = (lengths + 1 >= self.most_tokens).tolist()
-        banned, risky, onward = zip(*map(self.bans.options, matches, are_last), strict=True)
+        banned, risky, onward = zip(
+            *map(self.bans.options, matches, are_last, strict=True), strict=True
+        )
         log_probs.masked_fill_(torch.stack(banned).to(tokens.device), -torch.inf)
         padded = pad_sequence([*(onward if depth else risky)], True, self.special.pad)
         rows = _Rows(state, tokens.new_tensor(matches), lengths)

@@ -4,7 +4,6 @@ Only what is as wide as the vocabulary runs in torch. The rest is NumPy, whose s
 cost less and never wait for an accelerator. Hypotheses with equal tokens share a decoder row.
 """
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from carnet.search.constraints import Constraint, Limit
 from carnet.search.pools import Ending, Identify, Pools
 from carnet.search.rows import Rows, Table, first_tensor, spread
 from carnet.search.selectors import Beams, Selector
+from carnet.settings.component import parameters_of
 from carnet.types import Hypotheses, Hypothesis, Steppable, select_rows
 
 Trail = list[tuple[np.ndarray, np.ndarray]]  # per step: attention, and the next step's parent rows
@@ -36,7 +36,7 @@ def search(
 ) -> Hypotheses:
     """Each image's best hypotheses, scored by log p / length ** length_penalty."""
     most_tokens = max_length if isinstance(max_length, int) else max_length.most_tokens
-    is_ragged = "groups" in inspect.signature(decoder.step).parameters  # so needs no spare rows
+    is_ragged = "groups" in parameters_of(decoder.step)  # so needs no spare rows
     context, state = decoder.start(memory)
     like = first_tensor(state)
     images = np.arange(len(like))  # those still being searched

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cache, lru_cache
 from itertools import combinations
 from string import capwords
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import regex
 
@@ -22,7 +22,6 @@ _KINDS = regex.compile(
     regex.V1,
 )
 _GAP = re.compile(r"\.* [ .]*")  # in folded text, between two words
-State = TypeVar("State")
 
 
 class _Folding(dict[int, str]):
@@ -137,7 +136,7 @@ def _spellings(tokenizer: Tokenizer) -> list[bytes]:
     return spellings
 
 
-class Numbering(dict[State, int]):
+class Numbering[State](dict[State, int]):
     """Gives each new state the next number, so that it can travel in an array."""
 
     def __init__(self, first: State) -> None:

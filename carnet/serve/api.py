@@ -87,7 +87,7 @@ async def _read_upload(request: Request) -> tuple[bytes, str, Fields]:
     return picture, name, fields
 
 
-async def _limited_body(request: Request) -> AsyncGenerator[bytes, None]:
+async def _limited_body(request: Request) -> AsyncGenerator[bytes]:
     chunks, size = request.stream(), 0
     if int(request.headers.get("content-length", 0)) <= MAX_BODY_BYTES:
         async for chunk in chunks:

@@ -4,6 +4,7 @@ import difflib
 import inspect
 import pkgutil
 import re
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -75,7 +76,7 @@ class Component:
 
     def bind(self, constructor: Callable[..., Any], **offered: Any) -> partial[Any]:
         """`constructor` with the arguments, checked, and those of the `offered` that it names."""
-        signature = inspect.signature(constructor).parameters.values()
+        signature = parameters_of(constructor).values()
         named = {
             each.name: each
             for each in signature
@@ -97,6 +98,11 @@ class Component:
             raise CarnetError(f"{self.group}: cannot make {self.target}: {error}") from error
         require(isinstance(built, kind), f"{self.group}: {self.target} is not a {kind.__name__}.")
         return built
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Its annotations may name types that are imported for a type checker alone."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
 
 
 def require_known_keys(group: str, keys: Iterable[str], known: Iterable[str]) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from types import NoneType, UnionType
+from types import NoneType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from carnet.errors import require, require_choice, require_number
@@ -39,7 +39,7 @@ _NOUNS = {
 def check_value(key: str, value: object, annotation: Any) -> None:
     """Refuse a value that does not fit its annotation. Other annotations than these pass."""
     origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin in (Union, UnionType):
+    if origin is Union:
         if value is None and NoneType in arguments:
             return
         fitting = [each for each in arguments if type(value) is (get_origin(each) or each)]

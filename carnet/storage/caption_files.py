@@ -37,7 +37,7 @@ class CaptionFile:
         self._line = 0
 
     @staticmethod
-    def at(path: Path) -> "CaptionFile":
+    def at(path: Path) -> CaptionFile:
         formats = {".json": _Json, ".csv": _Csv, ".parquet": _Parquet}
         return formats.get(path.suffix.lower(), CaptionFile)(path)
 

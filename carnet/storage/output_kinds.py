@@ -29,7 +29,7 @@ def _our_json(content: bytes) -> Any:
     """None unless it is laid out exactly as carnet does it: caption files have the same keys."""
     try:
         parsed = json.loads(text := content.decode())
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return parsed if as_json(parsed).encode(errors="backslashreplace").decode() == text else None
 
@@ -53,7 +53,7 @@ def _colours(png: bytes, rows: int | None = None) -> set[Any]:
 
     try:
         picture = Image.open(io.BytesIO(png)).convert("RGB")
-    except (OSError, Image.DecompressionBombError):
+    except OSError, Image.DecompressionBombError:
         return set()
     part = picture.crop((0, 0, picture.width, rows or picture.height))
     return {colour for _, colour in part.getcolors(part.width * part.height) or ()}

@@ -18,7 +18,7 @@ def swept_settings(run: Run) -> dict[str, str]:
         sweep = _by_key(hydra["overrides"]["task"])
         sweep |= _by_key([f"{k}={x}" for k, x in (hydra["sweeper"].get("params") or {}).items()])
         job = _by_key(shlex.split(read_json(run.environment_file)[0]["command"]))
-    except (CarnetError, yaml.YAMLError, LookupError, TypeError, AttributeError, ValueError):
+    except CarnetError, yaml.YAMLError, LookupError, TypeError, AttributeError, ValueError:
         return {}
     # A sweep lists values, or calls a function such as range(1,5).
     return {

@@ -1,6 +1,5 @@
 """The LightningModule: a training step, validation by search, and the optimiser."""
 
-import inspect
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from carnet.models.model import CaptionModel
 from carnet.objectives.choice import Stages
 from carnet.objectives.cross_entropy import summed_loss
 from carnet.objectives.graphs import GraphedObjective
+from carnet.settings.component import parameters_of
 from carnet.storage.checkpoint import Checkpoint, find_checkpoint
 from carnet.storage.encoder import BACKBONE
 from carnet.storage.trust import require_no_foreign_code
@@ -114,7 +114,7 @@ class CaptionModule(LightningModule):
     def configure_optimizers(self) -> Any:
         settings, groups = self.settings.optimizer, {}  # type: ignore[var-annotated]
         algorithm = settings.algorithm.resolve()
-        accepted = inspect.signature(algorithm).parameters
+        accepted = parameters_of(algorithm)
         for name, parameter in self.trained.items():
             is_exempt, is_backbone = key = self._group(name, parameter)
             rate = self.settings.finetune.lr if is_backbone else self.settings.lr

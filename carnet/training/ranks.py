@@ -53,7 +53,7 @@ def _train_rank(
     run: Run,
     port: int,
     threads: int,
-    failures: "multiprocessing.SimpleQueue[BaseException]",
+    failures: multiprocessing.SimpleQueue[BaseException],
 ) -> None:
     # Lightning reads the rank when it is imported.
     os.environ |= {"LOCAL_RANK": str(rank), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}

@@ -1,6 +1,5 @@
 """Lightning's Trainer, from the `trainer`, `logger` and `callbacks` config groups."""
 
-import inspect
 import logging
 import re
 import warnings
@@ -19,7 +18,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from carnet.errors import CarnetError, require
 from carnet.models.kernels import has_fast_bfloat16
-from carnet.settings.component import Component, require_known_keys
+from carnet.settings.component import Component, parameters_of, require_known_keys
 from carnet.settings.training import TrainSettings
 from carnet.storage.runs import Run
 from carnet.storage.swept import swept_settings
@@ -52,9 +51,7 @@ def build_trainer(settings: TrainSettings, **parts: Any) -> Trainer:
         "log_every_n_steps": 10,
     }
     flags |= settings.trainer.plain()
-    require_known_keys(
-        "trainer", flags, [k for k in inspect.signature(Trainer).parameters if k not in FIXED]
-    )
+    require_known_keys("trainer", flags, [k for k in parameters_of(Trainer) if k not in FIXED])
     require(flags.get("limit_train_batches") != 0, "trainer.limit_train_batches must be above 0.")
     flags["precision"] = _precision(settings)
     slurm = [SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else []
@@ -125,7 +122,7 @@ def build_run_trainer(settings: TrainSettings, run: Run, io: Any, first_step: in
 def _build_logger(logger: Component, run: Run, first_step: int) -> Logger:
     """It writes in the run's folder, unless it is told otherwise."""
     kind, defaults = logger.resolve(), dict[str, Any]()
-    if "save_dir" in inspect.signature(kind).parameters:
+    if "save_dir" in parameters_of(kind):
         defaults["save_dir"] = str(run.folder / logger.arguments.get("save_dir", ""))
     if kind is TensorBoardLogger and first_step:  # later events belong to steps that are repeated
         defaults["purge_step"] = first_step

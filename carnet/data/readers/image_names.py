@@ -42,7 +42,7 @@ class ImageFolder:
         listing = self._listing(folder)
         return [listing.folder / each for each in listing.matches(last)]
 
-    def _listing(self, folder: str) -> "_Listing":
+    def _listing(self, folder: str) -> _Listing:
         if folder not in self._listings:
             self._listings[folder] = _Listing(self.path / folder)
         return self._listings[folder]

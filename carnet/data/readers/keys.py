@@ -7,14 +7,14 @@ from typing import Any
 
 from carnet.data.readers.locating import ENCODING_ADVICE, expand
 from carnet.errors import CarnetError, require
-from carnet.settings.component import Component, require_known_keys
+from carnet.settings.component import Component, parameters_of, require_known_keys
 
 PATH_KEYS = ("root", "captions", "images")
 
 
 def keys_of(function: Callable[..., object]) -> list[str]:
     """Its parameters, but for the keyword-only ones, which all data sets share."""
-    parameters = inspect.signature(function).parameters.values()
+    parameters = parameters_of(function).values()
     return [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY]
 
 
@@ -33,7 +33,7 @@ def check_encoding(encoding: str) -> None:
 
 def arguments_for(function: Callable[..., object], source: Component) -> list[dict[str, Any]]:
     """The arguments of each call: one for every entry of a list of paths, or match of a glob."""
-    parameters = inspect.signature(function).parameters
+    parameters = parameters_of(function)
     values = {key: source.get(key) for key in keys_of(function) if source.get(key) is not None}
     for key in keys_of(function):
         has_default = parameters[key].default is not inspect.Parameter.empty

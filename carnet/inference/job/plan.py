@@ -47,7 +47,7 @@ class Batch(NamedTuple):
 
 
 @contextmanager
-def planned(pictures: Iterable[Listed]) -> Iterator["Plan"]:
+def planned(pictures: Iterable[Listed]) -> Iterator[Plan]:
     database = sqlite3.connect("", timeout=0)  # a temporary file, which even a kill removes
     try:
         yield Plan(database, pictures)

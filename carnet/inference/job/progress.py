@@ -63,7 +63,7 @@ class Progress:
                     "captions were made, is not beside it. Write elsewhere, or remove it.",
                 )
 
-    def start(self, worker: "Worker", batch_size: int | None) -> None:
+    def start(self, worker: Worker, batch_size: int | None) -> None:
         """Take up what earlier runs of this job have left."""
         self.batch_size = batch_size or worker.usual_batch_size()
         if not self.journal:

@@ -41,7 +41,7 @@ class Rank(NamedTuple):
     port: int | None = None  # of the store, for the ranks of `devices=N`
 
     @classmethod
-    def from_torchrun(cls) -> "Rank | None":
+    def from_torchrun(cls) -> Rank | None:
         if not {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
             return None
         names = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
@@ -83,7 +83,7 @@ class Team:
         self._store: Any = _connect(rank, listener) if rank.total > 1 else None
 
     def lead(
-        self, worker: "Worker", tasks: Iterable[Task], collect: Callable[[list[Outcome]], None]
+        self, worker: Worker, tasks: Iterable[Task], collect: Callable[[list[Outcome]], None]
     ) -> None:
         """`collect` gets each task's outcomes, in the tasks' order."""
         if (store := self._store) is None:
@@ -108,7 +108,7 @@ class Team:
 
         self._work(worker, attend)
 
-    def follow(self, worker: "Worker") -> None:
+    def follow(self, worker: Worker) -> None:
         store, is_checked = self._store, False
 
         def attend() -> None:
@@ -119,7 +119,7 @@ class Team:
 
         self._work(worker, attend)
 
-    def _work(self, worker: "Worker", attend: Callable[[], None]) -> None:
+    def _work(self, worker: Worker, attend: Callable[[], None]) -> None:
         store, tickets = self._store, deque[int]()
 
         def tasks() -> Iterator[Task | None]:

@@ -18,7 +18,7 @@ class Recipe(NamedTuple):
     model: str  # a hash
     search: Plain
 
-    def difference(self, earlier: "Recipe") -> str | None:
+    def difference(self, earlier: Recipe) -> str | None:
         """What made the earlier captions, unless it is this."""
         if self.model != earlier.model:
             return "another model"

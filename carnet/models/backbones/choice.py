@@ -1,12 +1,11 @@
 """The backbone that the `encoder` config group names."""
 
-import inspect
 from pathlib import Path
 from textwrap import shorten
 
 from carnet.errors import CarnetError
 from carnet.models.backbones.base import Backbone
-from carnet.settings.component import Component
+from carnet.settings.component import Component, parameters_of
 from carnet.settings.model import has_outside_features
 
 # They are named, not imported, so that a ResNet never loads transformers.
@@ -32,7 +31,7 @@ def load_backbone(encoder: Component, commit: str | None = None) -> Backbone | N
     if has_outside_features(encoder):
         return None
     kind = encoder.resolve(BACKBONES)
-    if commit and "revision" in inspect.signature(kind).parameters:
+    if commit and "revision" in parameters_of(kind):
         encoder = encoder.updated(revision=commit)
     construct = encoder.bind(kind)
     try:

@@ -8,14 +8,13 @@ product after the loop does the same work several times faster. Other devices ge
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from carnet.models.kernels.onednn import onednn_dtype, product, reordered
 
-T = TypeVar("T")
 _prepared: ContextVar[dict[Hashable, Any] | None] = ContextVar("prepared", default=None)
 StandIns = Mapping["Linear", Callable[[Tensor], Tensor]]  # each from [R, in] to [R, out]
 _stand_ins: ContextVar[StandIns | None] = ContextVar("stand_ins", default=None)
@@ -32,7 +31,7 @@ def fixed_weights() -> Iterator[None]:
         _prepared.reset(token)
 
 
-def prepared_once(key: Hashable, prepare: Callable[[], T]) -> T:
+def prepared_once[T](key: Hashable, prepare: Callable[[], T]) -> T:
     """Once in a block of `fixed_weights`, and outside one every time."""
     if (known := _prepared.get()) is None:
         return prepare()
@@ -64,7 +63,7 @@ class Linear(nn.Linear):
             output = _first(multiply(_rounded_up(rows) if ragged else rows), len(rows))
         return output if ragged else output.view(*input.shape[:-1], -1)
 
-    def _prepared(self, dtype: torch.dtype) -> "_Prepared":
+    def _prepared(self, dtype: torch.dtype) -> _Prepared:
         key, repeated = (self, dtype, torch.is_grad_enabled()), _prepared.get() is not None
         return prepared_once(key, lambda: _Prepared(self, dtype, repeated))
 

@@ -44,7 +44,7 @@ def works(trial: Callable[[], object]) -> bool:
     try:
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             return bool(trial())
-    except (AttributeError, RuntimeError, TypeError):
+    except AttributeError, RuntimeError, TypeError:
         return False
 
 

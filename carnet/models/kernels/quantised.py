@@ -39,6 +39,6 @@ def _is_worth_it(layer: nn.Module) -> TypeGuard[Linear]:
 def _quantised(layer: Linear) -> Int8Linear:
     # They are compared, as a tensor's version counter misses writes through `.data`.
     values = [each.detach().numpy() for each in layer.parameters()]
-    if layer not in _packed or not all(map(np.array_equal, values, _packed[layer][0])):
+    if layer not in _packed or not all(map(np.array_equal, values, _packed[layer][0], strict=True)):
         _packed[layer] = [each.copy() for each in values], Int8Linear(layer.weight, layer.bias)
     return _packed[layer][1]

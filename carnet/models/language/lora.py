@@ -45,7 +45,7 @@ class MergingLora(LoraLinear):
         base = self.base_layer
         down, up = adapter = self.lora_A["default"].weight, self.lora_B["default"].weight
         is_current = self.matrix is not None and self.matrix.dtype == dtype
-        if not (is_current and all(map(torch.equal, adapter, self.merged_from))):
+        if not (is_current and all(map(torch.equal, adapter, self.merged_from, strict=True))):
             weight = up.new_empty(base.weight.shape).copy_(base.weight)
             weight.addmm_(up, down, alpha=self.scaling["default"])  # in place, so never autocast
             self.matrix = reordered(weight.to(dtype)) if weight.is_cpu else weight.to(dtype)
