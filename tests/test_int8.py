@@ -120,10 +120,9 @@ def test_a_language_model_refuses_an_int8_search(carnet):
     assert result.code == 1 and "search.int8" in result.err
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"][: 1 + torch.cuda.is_available()])
-def test_a_merged_adapter_follows_its_weights(device):
-    model = small_model("language_model", "decoder.tuning=lora").to(device)
-    memory = model.encode(map_tensors(lambda x: x.to(device), random_features(2)))
+def test_a_merged_adapter_follows_its_weights():
+    model = small_model("language_model", "decoder.tuning=lora")
+    memory = model.encode(random_features(2))
     captions = Captions.of(random_captions(2), BOS)
     for _ in range(2):
         for weight in model.decoder.network.parameters():

@@ -3,21 +3,16 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor, nn
 
 from carnet.models.kernels.linear import prepared_once
 from carnet.models.kernels.onednn import onednn_dtype, product, reordered
-from carnet.models.kernels.switch import is_accelerated
-
-MOST_COPIED_ON_GPU = 2**30  # weights; a larger network's copy could fill the memory
 
 
 class MergingLora(LoraLinear):
     """Without gradients, the adapter is merged into a copy of the weights, for one product."""
 
-    merges_on_gpu: bool
     merged_from: tuple[Tensor, ...] = ()  # the adapter's values, as they were then
     matrix: Tensor | None = None
 
@@ -26,20 +21,14 @@ class MergingLora(LoraLinear):
         return super()._apply(*arguments, **options)
 
     def forward(self, x: Tensor) -> Tensor:
-        if (dtype := self._dtype(x)) is None:
+        if (dtype := onednn_dtype(x)) is None:
             return super().forward(x)
         if torch.is_grad_enabled():
             self.matrix = None
             down, up = self.lora_A["default"], self.lora_B["default"]
             return self.base_layer(x) + up(down(x) * self.scaling["default"])
         matrix, bias = prepared_once((self, dtype), lambda: self._merged(dtype))
-        return (product if x.is_cpu else F.linear)(x.to(dtype).contiguous(), matrix, bias)
-
-    def _dtype(self, x: Tensor) -> torch.dtype | None:
-        """To multiply in, or None to leave the work to peft."""
-        if x.is_cuda and self.merges_on_gpu and is_accelerated():
-            return torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled() else x.dtype
-        return onednn_dtype(x)
+        return product(x.to(dtype).contiguous(), matrix, bias)
 
     def _merged(self, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
         base = self.base_layer
@@ -48,14 +37,13 @@ class MergingLora(LoraLinear):
         if not (is_current and all(map(torch.equal, adapter, self.merged_from, strict=True))):
             weight = up.new_empty(base.weight.shape).copy_(base.weight)
             weight.addmm_(up, down, alpha=self.scaling["default"])  # in place, so never autocast
-            self.matrix = reordered(weight.to(dtype)) if weight.is_cpu else weight.to(dtype)
+            self.matrix = reordered(weight.to(dtype))
             self.merged_from = tuple(each.detach().clone() for each in adapter)
         assert self.matrix is not None
         return self.matrix, None if base.bias is None else base.bias.to(dtype)
 
 
 def merge_when_searching(network: nn.Module) -> None:
-    layers: list[Any] = [each for each in network.modules() if type(each) is LoraLinear]
-    is_small = sum(each.base_layer.weight.numel() for each in layers) <= MOST_COPIED_ON_GPU
-    for layer in layers:
-        layer.__class__, layer.merges_on_gpu = MergingLora, is_small
+    for module in network.modules():
+        if type(module) is LoraLinear:
+            module.__class__ = MergingLora
