@@ -85,7 +85,9 @@ class CaptionedImages:
                 for x, y, coin in rng.random((len(chosen), 3)).tolist()
             ]
         if count := self.captions_per_image:
-            targets = [[own[i] for i in rng.permutation(len(own))[:count]] for own in targets]
+            targets = [
+                [own[i] for i in rng.permutation(len(own))[:count].tolist()] for own in targets
+            ]
         images = source.read(records, views)
         if self.transforms:
             assert isinstance(images, Tensor)

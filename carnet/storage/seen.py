@@ -92,7 +92,7 @@ def own_corpus(checkpoint: Checkpoint, data: DataSettings, outside: Outside, say
         gone, there = found.missing[split], left[split]
         is_usable = there or not gone or split == "test"
         few_are_gone = gone <= max(1, MISSING_SHARE * (gone + there))
-        return bool(is_usable) and few_are_gone and split not in found.changed
+        return bool(is_usable and few_are_gone) and split not in found.changed
 
     began_as = {split: checkpoint.fingerprint[split] for split in SPLITS if is_intact(split)}
     corpus = Corpus(listing, found.split_of, lists.ancestors(), found.missing, began_as)

@@ -53,8 +53,8 @@ class RegionFiles(ABC):
             require(np.isfinite(features).all(), "a feature is NaN or infinite")
             if boxes is None:
                 return Regions(features, None)
-            fits = boxes.shape == (len(features), 4) and np.isfinite(boxes).all()
-            require(fits, f"the boxes are not {len(features)} rows of 4 numbers")
+            are_boxes = boxes.shape == (len(features), 4) and np.isfinite(boxes).all()
+            require(are_boxes, f"the boxes are not {len(features)} rows of 4 numbers")
             return Regions(features, boxes.clip(0, 1).astype(np.float32))
 
     @abstractmethod
